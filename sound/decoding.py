@@ -165,7 +165,7 @@ def _sound_is_missing(path: Path, stream: _Stream, frames_read: int) -> bool:
         declared = re.search(rb"sample_count -i (\d+)", _header(path))
         return declared is not None and frames_read < int(declared[1])
     if stream.format == "OGG":
-        return "ended unexpectedly" in stream.extra_info or "lacks an end" in stream.extra_info
+        return "Last page lacks an end-of-stream bit" in stream.extra_info
     if stream.format == "MP3":
         # A whole MP3's length is an estimate, which also counts its tags and padding.
         return frames_read < 0.95 * stream.frames - 2 * 1152
