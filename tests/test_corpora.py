@@ -1,0 +1,100 @@
+import hashlib
+import io
+import tarfile
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import soundfile
+
+from denscomp.sound import corpora
+from denscomp.sound.errors import InputError
+from denscomp.sound.files import find_audio
+from denscomp.sound.labels import find_labels, read_labels
+
+NAMES = ["84/121/84-121-0000.flac", "84/122/84-122-0000.flac"]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests += 1
+        self.send_response(self.server.status)
+        self.send_header("Content-Length", str(len(self.server.body)))
+        self.end_headers()
+        self.wfile.write(self.server.body[: self.server.bytes_sent])
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A loopback server that stands in for OpenSLR."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        for name in NAMES:
+            tar.addfile(tarfile.TarInfo(f"LibriSpeech/dev-clean/{name}"))
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.body, server.status = archive.getvalue(), 200
+        server.bytes_sent, server.requests = None, 0
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(corpora, "LIBRISPEECH_URL", f"http://127.0.0.1:{server.server_port}/a")
+        monkeypatch.setattr(corpora, "LIBRISPEECH_SHA256", hashlib.sha256(server.body).hexdigest())
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def fetched_names(cache):
+    return [file.name for file in find_audio([corpora.fetch_librispeech(cache)])]
+
+
+def test_librispeech_is_downloaded_once(server, tmp_path):
+    assert fetched_names(tmp_path / "new") == fetched_names(tmp_path / "new") == NAMES
+    assert server.requests == 1
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "cause"),
+    [
+        ("status", 503, "cannot be fetched.*503"),
+        ("bytes_sent", 20, "cannot be fetched"),
+        ("body", b"something else", "wrong checksum"),
+    ],
+)
+def test_a_failed_download_is_reported_and_not_kept(server, tmp_path, setting, value, cause):
+    with pytest.MonkeyPatch.context() as fault:
+        fault.setattr(server, setting, value)
+        with pytest.raises(InputError, match=cause):
+            corpora.fetch_librispeech(tmp_path)
+    assert not list(tmp_path.iterdir())
+    assert fetched_names(tmp_path) == NAMES
+
+
+def test_an_interrupted_extraction_is_redone_without_a_download(server, tmp_path):
+    def extract_one(tar, path, **options):
+        tar.extract(tar.getmembers()[0], path, **options)
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as fault:
+        fault.setattr(tarfile.TarFile, "extractall", extract_one)
+        with pytest.raises(KeyboardInterrupt):
+            corpora.fetch_librispeech(tmp_path)
+    assert fetched_names(tmp_path) == NAMES
+    assert server.requests == 1
+
+
+def test_the_sample_is_small_balanced_labelled_and_credited():
+    folder = corpora.sample_folder()
+    assert sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) <= 3_000_000
+    credit = (folder / "SOURCES.md").read_text(encoding="utf-8")
+    seconds, labelled = Counter(), 0
+    for file in find_audio([folder]):
+        assert f"`{file.speaker}`" in credit
+        info = soundfile.info(file.path)
+        seconds[file.speaker[:2]] += info.duration
+        if path := find_labels(file.path):
+            labels = read_labels(path, rate=info.samplerate, duration=info.duration)
+            assert labels.end[-1] == pytest.approx(info.duration, abs=0.1)
+            labelled += 1
+    assert seconds["f-"] == pytest.approx(seconds["m-"], rel=0.1)
+    assert seconds["f-"] > 120
+    assert labelled >= 8
