@@ -1,0 +1,1 @@
+"""Measures, plots of those measures, studies and reports."""

@@ -1,0 +1,43 @@
+"""The `denscomp` command: arguments in, files out.
+
+Each command imports what it needs when it runs, so that `--help` answers at once.
+"""
+
+import logging
+import os
+import sys
+
+import platformdirs
+import typer
+
+from . import modelling, reports
+
+app = typer.Typer(
+    help="Hierarchical sparse coding of sound, after Bumbacher & Ming.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (modelling.fit, modelling.encode, reports.reproduce):
+    app.command()(command)
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("denscomp: %(message)s"))
+    logging.getLogger("denscomp").addHandler(handler)
+    # Set here and not on import, because it is global. JAX reads these when it is first imported.
+    cache = platformdirs.user_cache_path("denscomp") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    try:
+        app()
+    except OSError as error:
+        sys.exit(f"denscomp: {f'{error.filename}: {error.strerror}' if error.filename else error}")
+    except ValueError as error:
+        from ..sound import InputError
+
+        if not isinstance(error, InputError):
+            raise
+        sys.exit(f"denscomp: {error}")

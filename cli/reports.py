@@ -1,0 +1,59 @@
+"""Commands that write a report."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option, echo
+
+from . import options as shared
+
+
+def reproduce(
+    output: shared.Folder,
+    audio: Annotated[
+        list[Path] | None,
+        Argument(metavar="[AUDIO...]", help="Speech.  [default: the sample that ships]"),
+    ] = None,
+    model: Annotated[
+        Path | None, Option(metavar="MODEL.nc", help="Analyse this model, and share its A.")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="Shorter fits and fewer of them.")] = False,
+    full: Annotated[bool, Option("--full", help="Three seeds, every budget and control.")] = False,
+    corpus: Annotated[
+        Literal["librispeech"] | None, Option(help="Fetch and use dev-clean, 338 MB.")
+    ] = None,
+    labelled: Annotated[
+        list[Path] | None, Option(help="Speech with phone labels beside it, for figure 3.")
+    ] = None,
+    held_out: shared.HeldOut = None,
+    method: shared.Method = "auto",
+    seed: shared.Seed = 0,
+    steps: Annotated[int | None, Option(help="Minibatches in each phase of each fit.")] = None,
+    channel: shared.Channel = None,
+    tier: shared.Tier = None,
+    jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
+) -> None:
+    """Replicate the paper's figures and claims. A stopped study resumes when run again."""
+    if quick and full:
+        raise BadParameter("choose one of --quick and --full")
+    if audio and corpus:
+        raise BadParameter("give either AUDIO or --corpus")
+    from .. import analysis
+    from ..models import load
+    from ..sound import fetch_librispeech
+
+    fitted = load(model) if model else None
+    with shared.workers(jobs, scheduler):
+        page = analysis.reproduce(
+            fetch_librispeech() if corpus else audio or None,
+            output,
+            model=fitted,
+            extent="quick" if quick else "full" if full else "default",
+            labelled=labelled or None,
+            held_out=held_out or None,
+            channel=channel,
+            tier=tier,
+            **shared.given(method=method, seed=seed, steps=steps),
+        )
+    echo(page)

@@ -1,0 +1,90 @@
+"""Run compiled code over any number of segments, in batches of one fixed size."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar, cast
+
+import jax
+import joblib
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+TOLERANCE = 0.01
+"""How far above its optimum, in nats, a converged segment may lie."""
+
+
+class Solution(NamedTuple):
+    """For each segment: the code, its distance from the optimum in nats, and the steps taken."""
+
+    code: np.ndarray
+    gap: np.ndarray
+    steps: np.ndarray
+
+
+def compiled(*static: str) -> Callable[[Function], Function]:
+    """`jax.jit` with full float32 matrix products, which GPUs do not give by default."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def precise(*args: Any, **kwargs: Any) -> Any:
+            with jax.default_matmul_precision("highest"):
+                return function(*args, **kwargs)
+
+        return cast(Function, jax.jit(precise, static_argnames=static))
+
+    return decorate
+
+
+def batch_size() -> int:
+    return 64 if jax.default_backend() == "cpu" else 4096
+
+
+def in_batches(function: Callable[..., Any], *rows: Any, size: int | None = None) -> Any:
+    """Apply `function` to pytrees of per-segment arrays. It only ever sees `size` rows."""
+    size = size or batch_size()
+    rows = jax.tree.map(np.asarray, rows)
+    count = len(jax.tree.leaves(rows)[0])
+
+    def run(start: int) -> Any:
+        index = slice(start, start + size)
+        padded = (
+            index if index.stop <= count else np.arange(start, start + size).clip(max=count - 1)
+        )
+        return jax.device_get(function(*jax.tree.map(lambda array: array[padded], rows)))
+
+    # The first batch compiles, alone. Small products run faster side by side than split in two.
+    results = [run(0)]
+    with ThreadPoolExecutor(_cores()) as pool:
+        results += pool.map(run, range(size, count, size))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+def until_converged(
+    advance: Callable[..., Any], data: Any, state: Any, schedule: list[int], tolerance: float
+) -> Solution:
+    """Call `advance(steps, data, state) -> (state, code, gap)` with each count in `schedule`.
+
+    A segment retires once its gap is within `tolerance`, so its code does not depend on the others.
+    """
+    data, state = jax.tree.map(np.asarray, (data, state))
+    pending = np.arange(len(jax.tree.leaves(data)[0]))
+    solution = None
+    for steps in schedule:
+        state, code, gap = in_batches(functools.partial(advance, steps), data, state)
+        solution = solution or Solution(code.copy(), gap.copy(), np.zeros(len(gap), np.int32))
+        solution.code[pending], solution.gap[pending] = code, gap
+        solution.steps[pending] += steps
+        going = ~(gap <= tolerance)
+        pending = pending[going]
+        if not pending.size:
+            break
+        data, state = jax.tree.map(lambda array, going=going: array[going], (data, state))
+    assert solution is not None
+    return solution
+
+
+@functools.cache
+def _cores() -> int:
+    return joblib.cpu_count()

@@ -1,0 +1,128 @@
+"""Encode recordings of any length into files."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import joblib
+import xarray as xr
+
+from ..models import FittedModel
+from ..models.outputs import check_writable, replacing
+from ..models.storage import fingerprint
+from ..sound import InputError
+from ..sound.files import find_audio
+from ..sound.labels import find_labels
+from .encoding import encode_chunks
+from .solvers import Method
+
+logger = logging.getLogger(__name__)
+
+
+def encode_files(
+    model: FittedModel,
+    audio: str | os.PathLike,
+    output: str | os.PathLike,
+    *,
+    hop_ms: float | None = None,
+    level: float | None = None,
+    channel: int | None = None,
+    labels: bool = True,
+    tier: str | None = None,
+    init: str = "gist",
+    budget: int | None = None,
+    method: Method = "auto",
+    seed: int = 0,
+    keep_segments: bool = False,
+) -> dict[Path, str]:
+    """Encode a file into the file `output`, or a folder into a file for each recording under it.
+
+    Memory does not grow with a recording's length. Files that the same model and settings have
+    finished are skipped. The recordings of a folder run through joblib, so a
+    `joblib.parallel_config` spreads them over processes or machines, and an unusable one does not
+    stop the rest. The options are those of `FittedModel.segments` and `encode`.
+
+    Returns:
+        For each recording: "encoded", "skipped", or the reason why it failed.
+    """
+    reading = {"level": level, "channel": channel}
+    cutting = {"hop_ms": hop_ms, "labels": labels, "tier": tier}
+    solving = {"init": init, "budget": budget, "method": method, "seed": seed}
+    options = (reading, cutting, solving | {"keep_segments": keep_segments})
+    audio, output = Path(audio), Path(output)
+    files = find_audio([audio])
+    if not audio.is_dir():
+        if output.exists() and output.samefile(audio):
+            raise InputError(f"{output}: the output would overwrite the audio")
+        return {audio: _encode_file(model, audio, output, *options)}
+    # The audio's own suffix stays, or `a.wav` and `a.flac` would share one output.
+    targets = [output / f"{file.name}.nc" for file in files]
+    check_writable(targets[0])
+    outcomes = joblib.Parallel()(
+        joblib.delayed(_try_encode_file)(model, file.path.absolute(), target.absolute(), *options)
+        for file, target in zip(files, targets, strict=True)
+    )
+    return {file.path: outcome for file, outcome in zip(files, outcomes, strict=True)}
+
+
+def _try_encode_file(*arguments: Any) -> str:
+    try:
+        return _encode_file(*arguments)
+    except InputError as error:
+        return str(error)
+
+
+def _encode_file(
+    model: FittedModel, audio: Path, output: Path, reading: dict, cutting: dict, solving: dict
+) -> str:
+    check_writable(output)
+    sources = [path.stat() for path in (audio, find_labels(audio)) if path and path.exists()]
+    made_from = json.dumps(
+        {"model": fingerprint(model), "files": [(s.st_size, s.st_mtime_ns) for s in sources]}
+        | {"audio": audio.name, **reading, **cutting, **solving}
+    )
+    if _made_from(output) == made_from:
+        return "skipped"
+    (recording,) = model.front_end.open(audio, **reading)
+    chunks = encode_chunks(model, model.front_end.stream(recording, **cutting), **solving)
+    unconverged, count = _write(output, chunks, made_from)
+    if unconverged and solving["budget"] is None:
+        logger.warning("%s: %d of %d segments did not converge", audio, unconverged, count)
+    return "encoded"
+
+
+def _made_from(output: Path) -> str | None:
+    try:
+        with h5netcdf.File(output, "r") as file:
+            return file.attrs.get("made_from")
+    except OSError:
+        return None
+
+
+def _write(output: Path, chunks: Iterator[xr.Dataset], made_from: str) -> tuple[int, int]:
+    """Append chunk after chunk. Return the numbers of unconverged segments and of all."""
+    first = next(chunks).assign_attrs(made_from=made_from)
+    unconverged, count = int((~first.converged).sum()), first.sizes["time"]
+    growing = [name for name, variable in first.variables.items() if "time" in variable.dims]
+    encoding = {
+        name: {"chunksizes": (256, *first[name].shape[1:])} for name in growing if first[name].size
+    }
+    with replacing(output) as scratch:
+        scratch.write_bytes(
+            first.to_netcdf(engine="h5netcdf", unlimited_dims=["time"], encoding=encoding)
+        )
+        for chunk in chunks:
+            # Through Python's own file, so that a full disk is an ordinary OSError.
+            with scratch.open("r+b") as raw, h5netcdf.File(raw, "r+") as file:
+                file.resize_dimension("time", count + chunk.sizes["time"])
+                for name in encoding:
+                    file[name][count:] = chunk[name].values
+            unconverged, count = (
+                unconverged + int((~chunk.converged).sum()),
+                count + len(chunk.time),
+            )
+    return unconverged, count

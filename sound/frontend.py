@@ -1,0 +1,206 @@
+"""Cut recordings into segments, each with the spectrogram of its wider context."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.fft
+from jaxtyping import Float
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .errors import InputError
+from .labels import Labels, find_labels, read_labels
+from .recordings import Audio, Recording, open_recordings
+from .segments import Segments
+
+CONTEXT_FRAMES = 9
+CONTEXT_BANDS = 32
+LEAST_FRAME_SECONDS = 0.02
+POWER_FLOOR = 1e-6
+SILENT_RANGE = 1e-6
+CHUNK = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class FrontEnd:
+    """All that turns sound into a model's input.
+
+    Attributes:
+        rate: The sample rate, in Hz.
+        whitening: The symmetric whitening matrix. Its size is the window's, in samples.
+        mel_filters: The bands of the context's spectrogram.
+        context_frames: The frames of that spectrogram. They overlap by half.
+    """
+
+    rate: int
+    whitening: Float[np.ndarray, "lag lag"]
+    mel_filters: Float[np.ndarray, "band frequency"]
+    context_frames: int = CONTEXT_FRAMES
+
+    @classmethod
+    def create(cls, rate: int, window_ms: float, context_frames: int = CONTEXT_FRAMES) -> Self:
+        """A front end that does not whiten yet."""
+        import librosa  # Slow to load, and needed only to make a model.
+
+        window = round(window_ms * rate / 1000)
+        n_fft = 2 ** math.ceil(math.log2(_frame(rate, window)))
+        bands = min(CONTEXT_BANDS, max(n_fft // 8, 1))
+        filters = librosa.filters.mel(sr=rate, n_fft=n_fft, n_mels=bands, htk=True, norm=1)
+        return cls(rate, np.eye(window, dtype=np.float32), filters, context_frames)
+
+    @property
+    def window(self) -> int:
+        """The length of a segment, in samples."""
+        return len(self.whitening)
+
+    def open(
+        self, audio: Audio, *, level: float | None = None, channel: int | None = None
+    ) -> list[Recording]:
+        return open_recordings(
+            audio, rate=self.rate, least_samples=self.window, level=level, channel=channel
+        )
+
+    def segments(
+        self,
+        audio: Audio,
+        *,
+        hop_ms: float | None = None,
+        level: float | None = None,
+        channel: int | None = None,
+        labels: bool = True,
+        tier: str | None = None,
+    ) -> Segments:
+        """Cut audio into segments on a regular grid.
+
+        Args:
+            audio: A file, a folder, (samples, sample rate), or a list of these.
+            hop_ms: The step between segments, rounded to whole samples. By default, one window.
+            level: The RMS that counts as 1, with full scale at 1. By default each recording is
+                scaled by its own level. Fix it for calibrated recordings, excerpts and stimuli.
+            channel: The channel to read, from 0. By default the channels are mixed.
+            labels: Whether to read the phone labels that lie beside each file.
+            tier: The phone tier of TextGrids.
+        """
+        recordings = self.open(audio, level=level, channel=channel)
+        return Segments.concatenate(
+            [
+                chunk
+                for recording in recordings
+                for chunk in self.stream(recording, hop_ms=hop_ms, labels=labels, tier=tier)
+            ]
+        )
+
+    def stream(
+        self,
+        recording: Recording,
+        *,
+        hop_ms: float | None = None,
+        labels: bool = True,
+        tier: str | None = None,
+    ) -> Iterator[Segments]:
+        """The segments of one recording, in chunks of bounded size."""
+        if hop_ms is not None and not 0.5 < hop_ms * self.rate / 1000 < math.inf:
+            raise InputError(f"the hop must be at least one sample, {1000 / self.rate:g} ms")
+        hop = self.window if hop_ms is None else round(hop_ms * self.rate / 1000)
+        starts = range(0, recording.length - self.window + 1, hop)
+        return self.cut(recording, starts, _labels_of(recording, tier) if labels else None)
+
+    def draw(
+        self,
+        recordings: Sequence[Recording],
+        count: int,
+        seed: int = 0,
+        weights: Sequence[float] | None = None,
+    ) -> Segments:
+        """Up to `count` segments at distinct random places.
+
+        Recordings contribute in proportion to their `weights`, by default their lengths.
+        """
+        rng = np.random.default_rng(seed)
+        places = np.array([recording.length - self.window + 1 for recording in recordings])
+        shares = places if weights is None else np.asarray(weights)
+        counts = np.minimum(rng.multinomial(count, shares / shares.sum()), places)
+        return Segments.concatenate(
+            [
+                chunk
+                for recording, available, wanted in zip(recordings, places, counts, strict=True)
+                for chunk in self.cut(recording, np.sort(rng.choice(available, wanted, False)))
+            ]
+        )
+
+    def cut(
+        self, recording: Recording, starts: range | np.ndarray, labels: Labels | None = None
+    ) -> Iterator[Segments]:
+        """The segments that begin at the ascending sample positions `starts`."""
+        frame = _frame(self.rate, self.window)
+        span = frame + (self.context_frames - 1) * (frame // 2)
+        before = (span - self.window) // 2
+        # Beyond its ends a recording is silent, as it would be had its silence not been trimmed.
+        padded = _padded(recording.blocks(), before, span)
+        for first, excerpts in _excerpts(padded, starts, span):
+            waveform = excerpts[:, before : before + self.window].copy()
+            waveform[np.ptp(waveform, axis=1) < SILENT_RANGE] = 0
+            time = recording.start + (first + self.window / 2) / self.rate
+            yield Segments(
+                waveform=waveform,
+                context=self._log_spectrogram(excerpts, frame),
+                time=time,
+                gain=np.full(len(time), recording.gain),
+                recording=_repeated(recording.name, len(time)),
+                speaker=_repeated(recording.speaker, len(time)),
+                phone=labels.at(time).astype(object) if labels else _repeated("", len(time)),
+                rate=self.rate,
+                whitening=self.whitening,
+            )
+
+    def _log_spectrogram(self, excerpts: np.ndarray, frame: int) -> np.ndarray:
+        taper = np.hanning(frame + 2)[1:-1].astype(np.float32)
+        frames = sliding_window_view(excerpts, frame, axis=1)[:, :: frame // 2]
+        n_fft = 2 * (self.mel_filters.shape[1] - 1)
+        power = np.abs(scipy.fft.rfft(frames * (taper / np.linalg.norm(taper)), n_fft)) ** 2
+        return np.log(power @ self.mel_filters.T + POWER_FLOOR).reshape(len(excerpts), -1)
+
+
+def _frame(rate: int, window: int) -> int:
+    return max(window, round(LEAST_FRAME_SECONDS * rate))
+
+
+def _repeated(text: str, count: int) -> np.ndarray:
+    return np.array([text], dtype=object).repeat(count)
+
+
+def _labels_of(recording: Recording, tier: str | None) -> Labels | None:
+    path = find_labels(recording.path) if recording.path else None
+    if path is None:
+        return None
+    rate = recording.source.rate
+    return read_labels(path, rate=rate, duration=recording.source_length / rate, tier=tier)
+
+
+def _padded(blocks: Iterable[np.ndarray], before: int, after: int) -> Iterator[np.ndarray]:
+    yield np.zeros(before)
+    yield from blocks
+    yield np.zeros(after)
+
+
+def _excerpts(
+    blocks: Iterator[np.ndarray], starts: range | np.ndarray, span: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Chunks of `starts` with the `span` samples from each, holding one block at a time."""
+    held, offset = np.empty(0, np.float32), 0
+    for index in range(0, len(starts), CHUNK):
+        wanted = np.asarray(starts[index : index + CHUNK])
+        excerpts, done = np.empty((len(wanted), span), np.float32), 0
+        while True:
+            ready = int(np.searchsorted(wanted, offset + len(held) - span, side="right"))
+            if ready > done:
+                excerpts[done:ready] = sliding_window_view(held, span)[wanted[done:ready] - offset]
+                done = ready
+            if done == len(wanted):
+                break
+            dropped = max(len(held) - span, 0)
+            held = np.concatenate([held[dropped:], next(blocks)], dtype=np.float32)
+            offset += dropped
+        yield wanted, excerpts
