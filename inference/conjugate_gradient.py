@@ -31,7 +31,7 @@ def iterate(stage: Stage, search: Search, steps: ArrayLike) -> Search:
     """Polak-Ribière conjugate gradient, with a line search for each segment."""
 
     def step(_: int, search: Search) -> Search:
-        # Divided by its largest entry first, since a far start has gradients whose squares overflow.
+        # Divided by its largest entry first: the squares of a far start's gradient overflow.
         unit = search.direction / (jnp.abs(search.direction).max(1, keepdims=True) + 1e-30)
         unit /= jnp.linalg.norm(unit, axis=1, keepdims=True) + 1e-30
         length = _line_search(stage, search, unit)

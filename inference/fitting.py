@@ -25,7 +25,7 @@ from .typicality import reference_quantiles
 
 FIRST_B_NORM = 1.8
 DENSITY_RATE = 0.02
-JOINT_RATES = (0.002, 0.0005)
+JOINT_RATES = (0.002, 0.0001)
 
 
 def fit(
@@ -132,7 +132,20 @@ def fit_identity(
     return hash_of(json.dumps(described), priors_json(priors), *data)
 
 
-def random_B(n_sparse: int, n_density: int, rng: np.random.Generator) -> np.ndarray:
+def with_raw_gist(model: FittedModel) -> FittedModel:
+    """The model with the paper's gist pathway, whose code is the start as it stands."""
+    size = model.n_density
+    gist = replace(model.gist, readout=np.eye(size, dtype="f4"), intercept=np.zeros(size, "f4"))
+    return replace(model, gist=gist)
+
+
+def with_random_B(model: FittedModel, seed: int) -> FittedModel:
+    """A start that keeps A and the gist's code, and has forgotten B."""
+    B = _random_B(len(model.B), model.n_density, np.random.default_rng(seed))
+    return replace(with_raw_gist(model), B=B)
+
+
+def _random_B(n_sparse: int, n_density: int, rng: np.random.Generator) -> np.ndarray:
     return rng.standard_normal((n_sparse, n_density), np.float32) * (FIRST_B_NORM / n_sparse**0.5)
 
 
@@ -143,7 +156,7 @@ def _first_model(
         return replace(start, priors=priors)
     A = start.A if start else _learn_first_A(corpus, settings, priors, trainer)
     gist = learn_gist(corpus.train, corpus.held_out, settings, trainer)
-    B = random_B(A.shape[1], settings.n_density, trainer.rng("B"))
+    B = _random_B(A.shape[1], settings.n_density, trainer.rng("B"))
     return FittedModel(A, B, np.zeros(len(B), np.float32), priors, corpus.front_end, gist)
 
 

@@ -112,6 +112,17 @@ def budgeted_v(
     return conjugate_gradient.iterate(stage, conjugate_gradient.begin(stage, start), budget).code
 
 
+@compiled("priors", "steps")
+def descent(weights: Weights, priors: Priors, steps: int, x: Array, start: Array) -> Array:
+    """The objective of eq. 14 at the start, and after each iteration of conjugate gradient."""
+    stage = density_stage(weights, priors, x)
+
+    def step(search: conjugate_gradient.Search, _: None) -> tuple:
+        return conjugate_gradient.iterate(stage, search, 1), search.energy
+
+    return jax.lax.scan(step, conjugate_gradient.begin(stage, start), length=steps + 1)[1].T
+
+
 @compiled()
 def first_u(weights: Weights, x: Array, v: Array) -> Array:
     """The projection, weighted by the scales, at the size that best fits x."""
