@@ -1,0 +1,30 @@
+"""The command that tests a model on pitch phenomena."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, echo
+
+from . import options as shared
+
+
+def pitch(
+    audio: shared.AudioPaths,
+    on: Annotated[
+        list[Path], Option(metavar="AUDIO", help="Other speakers to score on. Can be repeated.")
+    ],
+    output: shared.Folder,
+    model: shared.Model = None,
+    remedies: Annotated[
+        bool, Option("--remedies", help="Also try five ways to improve the readout of v.")
+    ] = False,
+    seed: shared.Seed = 0,
+    channel: shared.Channel = None,
+) -> None:
+    """Read f0 from a model's code of speech, and test it on the classic pitch stimuli."""
+    from ..analysis.f0_report import pitch_report
+
+    fitted = shared.open_model(model)
+    echo(
+        pitch_report(fitted, audio, on, output, with_remedies=remedies, channel=channel, seed=seed)
+    )
