@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import PurePosixPath
 from typing import Literal, TypeAlias
 
@@ -107,7 +108,7 @@ def _draw_ensemble(
     if held is None:
         segments = draw(recordings, counts[0])
         return split_segments(segments, int(counts[1])) if len(segments) else (segments, segments)
-    train, held_out = ([recordings[i] for i in np.flatnonzero(side)] for side in (~held, held))
+    train, held_out = (list(compress(recordings, side)) for side in (~held, held))
     return draw(train, counts[0]), draw(held_out, counts[1])
 
 

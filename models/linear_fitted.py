@@ -1,7 +1,7 @@
 """A fitted linear model, its file, and its use as the hierarchical model's first layer."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import jax
@@ -87,8 +87,13 @@ class LinearModel:
         rotation, whitening = (m.astype(np.float32) for m in scipy.linalg.polar(self.filters.T))
         front_end = replace(self.front_end, whitening=whitening, context_frames=CONTEXT_FRAMES)
         size, features = len(rotation), CONTEXT_FRAMES * len(front_end.mel_filters)
-        shapes = [features, (features, 0), 0, (0, 0), (0, 0), 0]
-        no_gist = Gist(*(np.zeros(shape, np.float32) for shape in shapes))  # type: ignore[call-overload]
+        shapes = {
+            "mean": (features,),
+            "projection": (features, 0),
+            "basis": (0, 0),
+            "readout": (0, 0),
+        }
+        no_gist = Gist(*(np.zeros(shapes.get(f.name, 0), np.float32) for f in fields(Gist)))
         B, offset = np.zeros((size, 0), np.float32), np.zeros(size, np.float32)
         return FittedModel(rotation.T, B, offset, Priors(), front_end, no_gist)
 
@@ -113,7 +118,7 @@ class LinearModel:
 def load_linear(path: str | os.PathLike) -> LinearModel:
     """Read a linear model's file."""
     with read_model_file(path, "linear") as (tree, front_end, provenance):
-        A, q, scale = (tree[name].values for name in ("A", "q", "scale"))
+        A, q, scale = (tree.dataset[name].values for name in ("A", "q", "scale"))
         return LinearModel(A, q, scale, front_end, provenance)
 
 
