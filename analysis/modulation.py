@@ -101,5 +101,7 @@ def modulation_match(components: xr.DataArray, speech: xr.DataArray) -> dict[str
     population = components.mean("density_component")
     return {
         "power_at_centres_db": float(at_centres.mean()),
-        "divergence": float(jensenshannon(population.values.ravel(), speech.values.ravel(), 2) ** 2),
+        "divergence": float(
+            jensenshannon(population.values.ravel(), speech.values.ravel(), 2) ** 2
+        ),
     }

@@ -83,6 +83,10 @@ def _balanced_halves(segments: Segments, rng: np.random.Generator) -> list[Segme
         raise InputError(f"fewer than two phones are labelled in {2 * LEAST_PER_PHONE} segments")
     size = min(MOST_PER_PHONE, *common.values())
     return [
-        spoken[np.ravel([rng.permutation(np.flatnonzero(half & (spoken.phone == p)))[:size] for p in common])]
+        spoken[
+            np.ravel(
+                [rng.permutation(np.flatnonzero(half & (spoken.phone == p)))[:size] for p in common]
+            )
+        ]
         for half in (first, ~first)
     ]

@@ -15,8 +15,15 @@ import xarray as xr
 from tqdm import tqdm
 
 from ..inference import Settings
+from ..inference.batches import one_blas_thread
 from ..inference.corpus import Corpus, load_corpus, loud_rows
-from ..inference.fitting import fit_corpus, fit_identity, resolve_settings, with_random_B, with_raw_gist
+from ..inference.fitting import (
+    fit_corpus,
+    fit_identity,
+    resolve_settings,
+    with_random_B,
+    with_raw_gist,
+)
 from ..models import FittedModel, Priors, load
 from ..sound import Audio, FrontEnd, InputError, Segments
 from .code_measures import (
@@ -140,6 +147,7 @@ def run_arms(
     return run_tasks(_run_arm, tasks, "study", progress)
 
 
+@one_blas_thread()
 def run_tasks(function: Callable, tasks: Sequence[tuple], name: str, progress: bool) -> list:
     parallel = joblib.Parallel(return_as="generator", batch_size=1)
     results = parallel(joblib.delayed(function)(*task) for task in tasks)

@@ -10,7 +10,7 @@ import sys
 import platformdirs
 import typer
 
-from . import modelling, reports
+from . import filters, modelling, pitch, reports
 
 app = typer.Typer(
     help="Hierarchical sparse coding of sound, after Bumbacher & Ming.",
@@ -19,8 +19,29 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (modelling.fit, modelling.encode, reports.reproduce):
+for command in (
+    modelling.fit,
+    modelling.encode,
+    reports.reproduce,
+    reports.diagnose,
+    modelling.compare,
+    filters.filters,
+    pitch.pitch,
+):
     app.command()(command)
+
+
+def spread_lists(arguments: list[str]) -> list[str]:
+    """Turn `--on a b` into `--on a --on b`, since an option cannot take a list of any length."""
+    spread: list[str] = []
+    option = ""
+    for argument in arguments:
+        if argument.startswith("-"):
+            option = argument
+        elif option in ("--on", "--baselines") and spread[-1] != option:
+            spread.append(option)
+        spread.append(argument)
+    return spread
 
 
 def main() -> None:
@@ -32,7 +53,7 @@ def main() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     try:
-        app()
+        app(spread_lists(sys.argv[1:]))
     except OSError as error:
         sys.exit(f"denscomp: {f'{error.filename}: {error.strerror}' if error.filename else error}")
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Commands that make a model or its codes."""
+"""Commands that make, apply or rank models."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,6 +15,9 @@ def fit(
     steps: Annotated[
         int | None, Option(help="Minibatches for A, and for B.  [default: 2000]")
     ] = None,
+    marginal_steps: Annotated[
+        int | None, Option(help="Minibatches of learning by marginal likelihood, after those.")
+    ] = None,
     rate: Annotated[int | None, Option(help="The sample rate in Hz.  [default: 8000]")] = None,
     window_ms: Annotated[float | None, Option(help="A segment's length.  [default: 20]")] = None,
     n_sparse: Annotated[
@@ -27,7 +30,7 @@ def fit(
     prior_u: shared.PriorU = None,
     prior_v: shared.PriorV = None,
     noise: shared.Noise = None,
-    start: Annotated[Path | None, Option(metavar="MODEL.nc", help="A model to go on from.")] = None,
+    start: Annotated[str | None, Option(metavar="MODEL.nc", help="A model to go on from.")] = None,
     freeze: Annotated[
         Literal["A", "B", "AB"] | None, Option(help="The start's weights that stay as they are.")
     ] = None,
@@ -37,15 +40,21 @@ def fit(
 ) -> None:
     """Learn a model from sound. A stopped fit resumes when run again."""
     from .. import inference
-    from ..models import Priors, load
+    from ..models import Priors
 
-    first = load(start) if start else None
+    first = shared.open_model(start) if start else None
     priors = shared.swap_priors(
         first.priors if first else Priors(), u=prior_u, v=prior_v, noise=noise
     )
     sizes = shared.given(rate=rate, window_ms=window_ms, n_sparse=n_sparse, n_density=n_density)
     learning = shared.given(
-        seed=seed, steps=steps, method=method, init=init, budget=budget, freeze=freeze
+        seed=seed,
+        steps=steps,
+        marginal_steps=marginal_steps,
+        method=method,
+        init=init,
+        budget=budget,
+        freeze=freeze,
     )
     inference.fit(
         audio,
@@ -66,12 +75,15 @@ def encode(
     output: Annotated[
         Path, Option("--output", "-o", metavar="CODES.nc", help="A file, or for a folder a folder.")
     ],
-    model: shared.Model = None,
+    model: shared.Model = "paper",
     hop_ms: Annotated[float | None, Option(help="The step.  [default: one window]")] = None,
     init: shared.Init = "gist",
     budget: shared.Budget = None,
     method: shared.Method = "auto",
     seed: shared.Seed = 0,
+    gist_prior: Annotated[
+        bool, Option("--gist-prior", help="Centre the prior on v at the gist's prediction.")
+    ] = False,
     keep_segments: Annotated[
         bool, Option("--keep-segments", help="Add the whitened segments and the weights.")
     ] = False,
@@ -103,6 +115,7 @@ def encode(
             budget=budget,
             method=method,
             seed=seed,
+            gist_prior=gist_prior,
             keep_segments=keep_segments,
         )
     results = list(outcomes.values())
@@ -111,3 +124,39 @@ def encode(
         echo(f"denscomp: {fault}", err=True)
     echo(f"{output}: {results.count('encoded')} encoded, {results.count('skipped')} already done")
     raise Exit(1 if faults else 0)
+
+
+def compare(
+    models: Annotated[list[str], Argument(metavar="MODEL.nc...", help="The models to rank.")],
+    on: Annotated[list[Path], Option(metavar="AUDIO...", help="Held-out sound.")],
+    baselines: Annotated[
+        list[Path] | None,
+        Option(metavar="AUDIO...", help="Training sound, to learn baselines from."),
+    ] = None,
+    segments: Annotated[int | None, Option(help="The segments to score.  [default: 256]")] = None,
+    temperatures: Annotated[
+        int | None, Option(help="The annealing's length.  [default: 250]")
+    ] = None,
+    channel: shared.Channel = None,
+    seed: shared.Seed = 0,
+) -> None:
+    """Rank models by held-out marginal likelihood, in bits a sample over a Gaussian."""
+    from .. import analysis
+
+    fitted = {name: shared.open_model(name) for name in models}
+    first = fitted[models[0]]
+    analysis.comparison.check_comparable(fitted)
+    first.front_end.open(on, channel=channel)  # Refused now, and not after the baselines' fit.
+    table = analysis.compare(
+        fitted,
+        on,
+        baselines=analysis.fit_baselines(baselines, first, channel=channel) if baselines else None,
+        channel=channel,
+        seed=seed,
+        **shared.given(n_segments=segments, temperatures=temperatures),
+    )
+    echo(table.to_dataframe().to_string(float_format="{:.3f}".format, na_rep=""))
+    if table.note:
+        echo(table.note)
+    if not baselines:
+        echo("For flat sparse coding and Gaussian mixtures too, give --baselines TRAINING_AUDIO.")

@@ -16,7 +16,7 @@ PRIOR_FORMS = "laplace, gaussian, student-t:DF or generalized-gaussian:Q, then :
 AudioPaths = Annotated[list[Path], Argument(metavar="AUDIO...", help="Sound files or folders.")]
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
 Model = Annotated[
-    Path | None, Option(metavar="MODEL.nc", help="A model file.  [default: the pretrained model]")
+    str, Option(metavar="MODEL.nc", help="A model file, or a pretrained one: paper or calibrated.")
 ]
 Seed = Annotated[int, Option(min=0, help="Fixes every random choice.")]
 Channel = Annotated[int | None, Option(help="The channel to read, from 0.  [default: their mix]")]
@@ -68,10 +68,10 @@ def swap_priors(priors: "Priors", **texts: str | None) -> "Priors":
     return replace(priors, **swapped)
 
 
-def open_model(path: Path | None, **texts: str | None) -> "FittedModel":
+def open_model(name: str, **texts: str | None) -> "FittedModel":
     from ..models import load, load_pretrained
 
-    model = load(path) if path else load_pretrained()
+    model = load_pretrained(name) if name in ("paper", "calibrated") else load(name)
     return replace(model, priors=swap_priors(model.priors, **texts))
 
 

@@ -14,7 +14,7 @@ def pitch(
         list[Path], Option(metavar="AUDIO", help="Other speakers to score on. Can be repeated.")
     ],
     output: shared.Folder,
-    model: shared.Model = None,
+    model: shared.Model = "paper",
     remedies: Annotated[
         bool, Option("--remedies", help="Also try five ways to improve the readout of v.")
     ] = False,

@@ -15,7 +15,7 @@ def reproduce(
         Argument(metavar="[AUDIO...]", help="Speech.  [default: the sample that ships]"),
     ] = None,
     model: Annotated[
-        Path | None, Option(metavar="MODEL.nc", help="Analyse this model, and share its A.")
+        str | None, Option(metavar="MODEL.nc", help="Analyse this model, and share its A.")
     ] = None,
     quick: Annotated[bool, Option("--quick", help="Shorter fits and fewer of them.")] = False,
     full: Annotated[bool, Option("--full", help="Three seeds, every budget and control.")] = False,
@@ -40,10 +40,9 @@ def reproduce(
     if audio and corpus:
         raise BadParameter("give either AUDIO or --corpus")
     from .. import analysis
-    from ..models import load
     from ..sound import fetch_librispeech
 
-    fitted = load(model) if model else None
+    fitted = shared.open_model(model) if model else None
     with shared.workers(jobs, scheduler):
         page = analysis.reproduce(
             fetch_librispeech() if corpus else audio or None,
@@ -56,4 +55,34 @@ def reproduce(
             tier=tier,
             **shared.given(method=method, seed=seed, steps=steps),
         )
+    echo(page)
+
+
+def diagnose(
+    audio: shared.AudioPaths,
+    output: shared.Folder,
+    model: shared.Model = "paper",
+    segments: Annotated[int | None, Option(help="From quiet to loud.  [default: 8]")] = None,
+    draws: Annotated[int | None, Option(help="For each of four chains.  [default: 1000]")] = None,
+    heavy_tails: Annotated[bool, Option(help="Study the starts under a Student-t too.")] = True,
+    prior_u: shared.PriorU = None,
+    prior_v: shared.PriorV = None,
+    noise: shared.Noise = None,
+    level: shared.Level = None,
+    channel: shared.Channel = None,
+    seed: shared.Seed = 0,
+) -> None:
+    """Hold the MAP code against the full posterior."""
+    from .. import analysis
+
+    page = analysis.diagnose(
+        shared.open_model(model, u=prior_u, v=prior_v, noise=noise),
+        audio,
+        output,
+        heavy_tails=heavy_tails,
+        level=level,
+        channel=channel,
+        seed=seed,
+        **shared.given(n_segments=segments, draws=draws),
+    )
     echo(page)

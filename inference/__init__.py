@@ -1,9 +1,27 @@
 """Starts, MAP codes, learning, posteriors and evidence."""
 
 from .code_files import encode_files
+from .component_posterior import sample_components
 from .encoding import encode
+from .evidence import log_marginal_likelihood
 from .fitting import fit
+from .ica_fitting import fit_linear
+from .posterior import ConvergenceWarning, convergence, sample_posterior
+from .restoration import denoise
 from .settings import Settings
 from .starts import initial_values
 
-__all__ = ["Settings", "encode", "encode_files", "fit", "initial_values"]
+__all__ = [
+    "ConvergenceWarning",
+    "Settings",
+    "convergence",
+    "denoise",
+    "encode",
+    "encode_files",
+    "fit",
+    "fit_linear",
+    "initial_values",
+    "log_marginal_likelihood",
+    "sample_components",
+    "sample_posterior",
+]

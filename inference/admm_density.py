@@ -45,10 +45,17 @@ def prepare(weights: Weights, priors: Priors) -> Problem:
 
 
 @compiled("priors")
-def begin(problem: Problem, priors: Priors, x: Array, start: Array) -> tuple[Array, tuple]:
-    """The log size of each projection relative to its scale at v = 0, and the first state."""
+def begin(
+    problem: Problem, priors: Priors, x: Array, start: Array, v_location: ArrayLike = 0.0
+) -> tuple[Array, tuple]:
+    """The log size of each projection over its scale at v's location, and the first state.
+
+    The solver's code is v less that location.
+    """
     A, B, offset = problem.weights
     target = jnp.log(jnp.abs(x @ A) / priors.u.scale + 1e-30) - offset
+    target -= (v_location + jnp.zeros_like(start)) @ B.T
+    start -= v_location
     Bv = start @ B.T
     return target, (Bv, jnp.maximum(Bv, target - 1), start)
 

@@ -1,18 +1,24 @@
 """Run compiled code over any number of segments, in batches of one fixed size."""
 
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import joblib
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 TOLERANCE = 0.01
 """How far above its optimum, in nats, a converged segment may lie."""
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
 
 
 class Solution(NamedTuple):
@@ -37,6 +43,49 @@ def compiled(*static: str) -> Callable[[Function], Function]:
     return decorate
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread. After each small solve, its others spin on the cores that XLA needs.
+
+    The limit is process-wide, so it is lifted only when the last thread leaves.
+    """
+    with _blas_lock:
+        _blas_limits.append(
+            None if _blas_limits else _thread_pools().limit(limits=1, user_api="blas")
+        )
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
+
+
+def double_precision(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+    """Run `function(*static, *arrays)` in float64, and return float32. JAX's default stays."""
+
+    def run(*arrays: Any) -> Any:
+        with jax.enable_x64(True):
+            result = function(*static, *jax.tree.map(lambda a: np.asarray(a, np.float64), arrays))
+            return jax.tree.map(lambda array: np.asarray(array, np.float32), result)
+
+    return run
+
+
+def side_by_side(
+    function: Callable[[Any], Any], items: Sequence[Any], *, compiled_before: bool = False
+) -> Iterator[Any]:
+    """Map over threads: small products run faster side by side than split between cores."""
+    with one_blas_thread():
+        alone = 0 if compiled_before else 1
+        yield from map(function, items[:alone])
+        pool = ThreadPoolExecutor(_cores())
+        try:
+            yield from pool.map(function, items[alone:])
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
 def batch_size() -> int:
     return 64 if jax.default_backend() == "cpu" else 4096
 
@@ -54,10 +103,7 @@ def in_batches(function: Callable[..., Any], *rows: Any, size: int | None = None
         )
         return jax.device_get(function(*jax.tree.map(lambda array: array[padded], rows)))
 
-    # The first batch compiles, alone. Small products run faster side by side than split in two.
-    results = [run(0)]
-    with ThreadPoolExecutor(_cores()) as pool:
-        results += pool.map(run, range(size, count, size))
+    results = side_by_side(run, range(0, count, size))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
@@ -83,6 +129,13 @@ def until_converged(
         data, state = jax.tree.map(lambda array, going=going: array[going], (data, state))
     assert solution is not None
     return solution
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 - loads the LAPACK that JAX calls, so that it is found
+
+    return ThreadpoolController()
 
 
 @functools.cache

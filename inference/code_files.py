@@ -37,6 +37,7 @@ def encode_files(
     budget: int | None = None,
     method: Method = "auto",
     seed: int = 0,
+    gist_prior: bool = False,
     keep_segments: bool = False,
 ) -> dict[Path, str]:
     """Encode a file into the file `output`, or a folder into a file for each recording under it.
@@ -52,7 +53,11 @@ def encode_files(
     reading = {"level": level, "channel": channel}
     cutting = {"hop_ms": hop_ms, "labels": labels, "tier": tier}
     solving = {"init": init, "budget": budget, "method": method, "seed": seed}
-    options = (reading, cutting, solving | {"keep_segments": keep_segments})
+    options = (
+        reading,
+        cutting,
+        solving | {"gist_prior": gist_prior, "keep_segments": keep_segments},
+    )
     audio, output = Path(audio), Path(output)
     files = find_audio([audio])
     if not audio.is_dir():

@@ -8,6 +8,7 @@ import numpy as np
 from ..sound import Audio, FrontEnd, InputError, Segments
 from ..sound.splits import draw_split, split_segments
 from ..sound.whitening import fit_whitening
+from .batches import one_blas_thread
 from .settings import Settings
 
 HELD_OUT_SEGMENTS = 2048
@@ -33,6 +34,7 @@ class Corpus:
         }
 
 
+@one_blas_thread()
 def load_corpus(
     audio: Audio | Segments,
     settings: Settings,

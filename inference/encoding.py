@@ -13,7 +13,7 @@ from ..sound.frontend import CHUNK
 from .batches import TOLERANCE, Solution
 from .settings import check_choice, check_range
 from .solvers import Method, solve_u, solve_v
-from .starts import initial_v
+from .starts import initial_v, prior_on_v
 
 
 def encode(
@@ -24,6 +24,7 @@ def encode(
     budget: int | None = None,
     method: Method = "auto",
     seed: int = 0,
+    gist_prior: bool = False,
     keep_segments: bool = False,
     sparse: bool = True,
 ) -> xr.Dataset:
@@ -37,6 +38,7 @@ def encode(
         budget: Stop v after so many iterations of the paper's conjugate gradient.
         method: "auto" takes the tuned solvers where the priors allow. "svi" always takes AutoDelta.
         seed: Fixes the random starts.
+        gist_prior: Centre the prior on v at the gist's prediction, with the scale of its errors.
         keep_segments: Add the whitened `x` and the weights, from which to check the optimum.
         sparse: Whether to infer u as well, which takes most of the time.
 
@@ -49,7 +51,9 @@ def encode(
     segments = model.segments(audio)
     chunks = (segments[start : start + CHUNK] for start in range(0, len(segments), CHUNK))
     options: dict[str, Any] = {"init": init, "budget": budget, "method": method, "seed": seed}
-    parts = encode_chunks(model, chunks, keep_segments=keep_segments, sparse=sparse, **options)
+    parts = encode_chunks(
+        model, chunks, gist_prior=gist_prior, keep_segments=keep_segments, sparse=sparse, **options
+    )
     codes = xr.concat(parts, "time", data_vars="minimal", coords="minimal", compat="override")
     if np.ptp(segments.gain):
         del codes.attrs["gain"]
@@ -64,6 +68,7 @@ def encode_chunks(
     budget: int | None,
     method: Method,
     seed: int,
+    gist_prior: bool,
     keep_segments: bool,
     sparse: bool = True,
 ) -> Iterator[xr.Dataset]:
@@ -73,12 +78,14 @@ def encode_chunks(
     check_range("seed", seed, 0)
     rng, weights = np.random.default_rng(seed), weights_dataset(model)
     attrs = {"init": init, "budget": -1 if budget is None else budget, "sample_rate": model.rate}
+    attrs |= {"gist_prior": int(gist_prior)}
     for segments in chunks:
         sounding = ~segments.silent
         # Silence stays in its row as a stand-in, so that no chunk is ever empty.
         x = np.where(sounding[:, None], segments.x, np.float32(0.1))
         start = initial_v(model, segments, init, rng, method)
-        v = solve_v(model.weights, model.priors, x, start, method, budget)
+        priors, location = prior_on_v(model, segments, gist_prior)
+        v = solve_v(model.weights, priors, x, start, method, budget, location)
         variables = _variables("v", "density_component", v, sounding)
         gaps = v.gap
         if sparse:

@@ -14,11 +14,13 @@ from ..models.netcdf import library_versions
 from ..models.outputs import check_writable
 from ..models.storage import fingerprint, hash_of, priors_json
 from ..sound import Audio, InputError, Segments
+from .batches import one_blas_thread
 from .corpus import Corpus, load_corpus, loud_rows
 from .dictionary import BasisLearning
 from .gist_learning import calibrate_gist, learn_gist, start_objectives
 from .learning import Numbers, Plan, WeightLearning
-from .settings import Settings
+from .marginal_learning import learn_by_marginal_likelihood
+from .settings import Settings, check_range
 from .starts import initial_v, parse_start
 from .training import Trainer
 from .typicality import reference_quantiles
@@ -78,6 +80,7 @@ def resolve_settings(
         if isinstance(audio, Segments):
             window_ms = 1000 * audio.waveform.shape[1] / audio.rate
             given = {"rate": audio.rate, "window_ms": window_ms} | given
+        check_range("without a starting model, steps", given.get("steps", 1), 1)
         return Settings(**given)
     n_lags, n_sparse = start.A.shape
     sizes = {"rate": start.rate, "window_ms": 1000 * n_lags / start.rate, "n_sparse": n_sparse}
@@ -89,6 +92,7 @@ def resolve_settings(
     return settings
 
 
+@one_blas_thread()
 def fit_corpus(
     corpus: Corpus,
     settings: Settings,
@@ -105,6 +109,8 @@ def fit_corpus(
 
     model = _first_model(corpus, settings, priors, start, trainer)
     model = _learn_weights(model, corpus, settings, trainer)
+    if settings.marginal_steps:
+        model = learn_by_marginal_likelihood(model, corpus, settings, trainer)
     provenance = {
         "versions": library_versions(),
         "identity": identity,
@@ -188,10 +194,13 @@ def _learn_weights(
     if joint_steps is None:
         joint_steps = settings.steps // 10 if scales else settings.steps
     phases = []
-    if scales:
+    if scales and settings.steps:
         phases.append(("density_components", "eq. 14", scales, settings.steps, (DENSITY_RATE, 0.0)))
     if "A" not in settings.freeze and joint_steps:
         phases.append(("joint", "eq. 15", ("A", *scales), joint_steps, JOINT_RATES))
+
+    if not phases:
+        return model
 
     rows = loud_rows(corpus.train, settings.least_rms)
     held_out = corpus.held_out.x[loud_rows(corpus.held_out, settings.least_rms)]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,12 +23,17 @@ MOST_SEGMENTS = 50_000
 MOST_READOUT_SEGMENTS = 10_000
 
 
-def learn_gist(train: Segments, held_out: Segments, settings: Settings, trainer: Trainer) -> Gist:
-    """The paper's pathway, in which the gist code itself is the start."""
+def principal_components(context: np.ndarray) -> Any:
+    """The fitted scikit-learn PCA of eq. 12."""
     from sklearn.decomposition import PCA  # Slow to import, and encoding does not need it.
 
+    return PCA(min(PRINCIPAL_COMPONENTS, *context.shape), svd_solver="covariance_eigh").fit(context)
+
+
+def learn_gist(train: Segments, held_out: Segments, settings: Settings, trainer: Trainer) -> Gist:
+    """The paper's pathway, in which the gist code itself is the start."""
     context = _thinned(train, MOST_SEGMENTS).context.astype(np.float64)
-    pca = PCA(min(PRINCIPAL_COMPONENTS, *context.shape), svd_solver="covariance_eigh").fit(context)
+    pca = principal_components(context)
     # The floor matters only for sound so regular that its spectrogram has fewer dimensions.
     variances = np.maximum(pca.explained_variance_, 1e-6 * pca.explained_variance_[0] + 1e-12)
     projection = pca.components_.T / np.sqrt(variances)
@@ -44,7 +50,8 @@ def learn_gist(train: Segments, held_out: Segments, settings: Settings, trainer:
         )
         basis = trainer.run("gist_basis", "eq. 11", phase)[0]
     parts = (pca.mean_, projection, np.nan_to_num(pca.explained_variance_ratio_), basis)
-    return Gist(*(np.asarray(part, np.float32) for part in (*parts, np.eye(size), np.zeros(size))))
+    identity = np.eye(size), np.zeros(size), np.ones(size)
+    return Gist(*(np.asarray(part, np.float32) for part in (*parts, *identity)))
 
 
 def calibrate_gist(model: FittedModel, train: Segments, method: Method) -> Gist:
@@ -61,7 +68,9 @@ def calibrate_gist(model: FittedModel, train: Segments, method: Method) -> Gist:
     code = gist_code(model.gist, segments, method)
     ridge = RidgeCV(alphas=np.logspace(-1, 4, 6)).fit(code.astype(np.float64), v)
     readout = np.reshape(ridge.coef_, (model.n_density, -1)).T.astype(np.float32, order="C")
-    return replace(model.gist, readout=readout, intercept=np.float32(np.ravel(ridge.intercept_)))
+    intercept = np.ravel(ridge.intercept_).astype(np.float32)
+    spread = np.maximum(np.abs(v - code @ readout - intercept).mean(axis=0), 1e-3)
+    return replace(model.gist, readout=readout, intercept=intercept, spread=spread)
 
 
 def start_objectives(model: FittedModel, segments: Segments, method: Method) -> dict[str, float]:

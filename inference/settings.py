@@ -28,6 +28,8 @@ class Settings:
         steps: The minibatches from which A, and then B, are learned.
         joint_steps: The minibatches from which both then go on together. By default a tenth of
             `steps`, or all of them when B is frozen.
+        marginal_steps: The minibatches of variational EM that follow. It learns A, B, the offset
+            and the noise level by marginal likelihood, which calibrates the model.
         batch_size: The segments in a minibatch.
         n_segments: The most segments that are drawn from the audio. It bounds the memory.
         method: "auto" takes the tuned solvers where the priors allow. "svi" never does.
@@ -49,6 +51,7 @@ class Settings:
     seed: int = 0
     steps: int = 2000
     joint_steps: int | None = None
+    marginal_steps: int = 0
     batch_size: int = 256
     n_segments: int = 150_000
     method: Method = "auto"
@@ -71,9 +74,8 @@ class Settings:
         )
         widest = max(self.sparse_size, self.window)
         check_range("batch_size", self.batch_size, 1, MOST_BATCH_NUMBERS // widest)
-        check_range("steps", self.steps, 1)
         check_range("segments_per_prior", self.segments_per_prior, 1)
-        for name in ("seed", "joint_steps", "budget", "least_rms"):
+        for name in ("seed", "steps", "joint_steps", "marginal_steps", "budget", "least_rms"):
             check_range(name, getattr(self, name) or 0, 0)
         for name in ("method", "rule", "freeze"):
             check_choice(name, getattr(self, name), get_args(self.__annotations__[name]))

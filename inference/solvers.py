@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
-from threadpoolctl import threadpool_limits
 
 from ..models import Priors
 from ..models.fitted import Weights
 from ..models.hierarchical import log_scale
 from . import admm_density, admm_sparse, autodelta, conjugate_gradient, interior_point
-from .batches import TOLERANCE, Solution, compiled, in_batches, until_converged
+from .batches import TOLERANCE, Solution, compiled, in_batches, one_blas_thread, until_converged
 from .laplace import is_tuned_for_u, is_tuned_for_v
 from .stages import density_energy, density_stage, sparse_stage
 
@@ -23,11 +22,13 @@ Method: TypeAlias = Literal["auto", "svi"]
 _ADMM_V_ROUNDS = [20] + [10] * 4 + [50] * 4 + [500] * 20
 _ADMM_U_ROUNDS = [60] * 5 + [100] * 5 + [200] * 6
 _ADAM_ROUNDS = [250 * 2**doubling for doubling in range(6)]
+_V_RATE = 0.4
 # Stop short of the tolerance, to leave room for the rounding of the gap itself.
 _CERTIFIED = 0.9 * TOLERANCE
 _ESTIMATED = 0.5 * TOLERANCE
 
 
+@one_blas_thread()
 def solve_v(
     weights: Weights,
     priors: Priors,
@@ -35,25 +36,30 @@ def solve_v(
     start: np.ndarray,
     method: Method = "auto",
     budget: int | None = None,
+    v_location: np.ndarray | None = None,
 ) -> Solution:
     """Eq. 14, to convergence or for `budget` iterations of conjugate gradient."""
     if not start.shape[1]:
         return Solution(start, np.zeros(len(x), np.float32), np.zeros(len(x), np.int32))
     weights = jax.device_put(weights)
+    location = np.zeros_like(start) if v_location is None else v_location
     if budget is not None:
-        v = in_batches(partial(budgeted_v, weights, priors, budget), x, start)
-        optimum = solve_v(weights, priors, x, v, method)
+        v = in_batches(partial(budgeted_v, weights, priors, budget), x, start, location)
+        optimum = solve_v(weights, priors, x, v, method, None, location)
         energy = partial(in_batches, partial(density_energy, weights, priors), x)
-        gap = np.maximum(energy(v) - energy(optimum.code), 0) + optimum.gap / 2
+        gap = np.maximum(energy(v, location) - energy(optimum.code, location), 0) + optimum.gap
         return Solution(v, gap, np.full(len(x), budget, np.int32))
     if method == "auto" and is_tuned_for_v(priors):
         problem = admm_density.prepare(weights, priors)
-        target, state = in_batches(partial(admm_density.begin, problem, priors), x, start)
+        target, state = in_batches(partial(admm_density.begin, problem, priors), x, start, location)
         advance = partial(admm_density.advance, problem)
-        return until_converged(advance, target, state, _ADMM_V_ROUNDS, _CERTIFIED)
-    return until_converged(partial(_adam_v, weights, priors), x, start, _ADAM_ROUNDS, _ESTIMATED)
+        solution = until_converged(advance, target, state, _ADMM_V_ROUNDS, _CERTIFIED)
+        return solution._replace(code=solution.code + location)
+    advance = partial(_adam_v, weights, priors)
+    return until_converged(advance, (x, location), start, _ADAM_ROUNDS, _ESTIMATED)
 
 
+@one_blas_thread()
 def solve_u(
     weights: Weights, priors: Priors, x: np.ndarray, v: np.ndarray, method: Method = "auto"
 ) -> Solution:
@@ -70,10 +76,9 @@ def solve_u(
     if (unfinished := np.flatnonzero(~(gap <= _CERTIFIED))).size:
         rotation = np.asarray(problem.rotation, np.float64)
         finish = partial(interior_point.solve_lasso, rotation.T @ np.asarray(weights.A))
-        with threadpool_limits(1):  # Threads only slow such small products down.
-            for row in unfinished:
-                u[row], gap[row], extra = finish(x[row] @ rotation, lasso.scale[row], _CERTIFIED)
-                steps[row] += extra
+        for row in unfinished:
+            u[row], gap[row], extra = finish(x[row] @ rotation, lasso.scale[row], _CERTIFIED)
+            steps[row] += extra
     return Solution(u, np.maximum(gap, 0), steps)
 
 
@@ -88,7 +93,7 @@ def approximate_v(
         problem = admm_density.prepare(weights, priors)
         target, state = admm_density.begin(problem, priors, x, start)
         return admm_density.advance(problem, steps[0], target, state)[1]
-    return autodelta.optimise(density_stage(weights, priors, x), start, steps[1], _v_rate(weights))
+    return autodelta.optimise(density_stage(weights, priors, x), start, steps[1], _V_RATE)
 
 
 @compiled("priors", "method", "steps")
@@ -106,9 +111,14 @@ def approximate_u(
 
 @compiled("priors")
 def budgeted_v(
-    weights: Weights, priors: Priors, budget: ArrayLike, x: Array, start: Array
+    weights: Weights,
+    priors: Priors,
+    budget: ArrayLike,
+    x: Array,
+    start: Array,
+    v_location: ArrayLike = 0.0,
 ) -> Array:
-    stage = density_stage(weights, priors, x)
+    stage = density_stage(weights, priors, x, v_location)
     return conjugate_gradient.iterate(stage, conjugate_gradient.begin(stage, start), budget).code
 
 
@@ -132,17 +142,13 @@ def first_u(weights: Weights, x: Array, v: Array) -> Array:
     return u * ((fitted * x).sum(1) / ((fitted**2).sum(1) + 1e-30))[:, None]
 
 
-def _v_rate(weights: Weights) -> Array:
-    return 0.4
-
-
 def _u_rate(weights: Weights, v: Array) -> Array:
     return 0.2 * jnp.exp(log_scale(v, weights.B, weights.offset))
 
 
 @compiled("priors")
-def _adam_v(weights: Weights, priors: Priors, steps: ArrayLike, x: Array, v: Array) -> tuple:
-    v, gap = autodelta.improve(density_stage(weights, priors, x), v, steps, _v_rate(weights))
+def _adam_v(weights: Weights, priors: Priors, steps: ArrayLike, data: tuple, v: Array) -> tuple:
+    v, gap = autodelta.improve(density_stage(weights, priors, *data), v, steps, _V_RATE)
     return v, v, gap
 
 

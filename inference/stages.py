@@ -39,9 +39,11 @@ def site_log_densities(model: Callable[[], None]) -> dict[str, Array]:
     }
 
 
-def density_stage(weights: Weights, priors: Priors, x: ArrayLike) -> Stage:
+def density_stage(
+    weights: Weights, priors: Priors, x: ArrayLike, v_location: ArrayLike = 0.0
+) -> Stage:
     """Eq. 14: v, given that u is the projection Aᵀx."""
-    model = partial(hierarchical_model, *weights, x, priors=priors)
+    model = partial(hierarchical_model, *weights, x, priors=priors, v_location=v_location)
     given_u = handlers.condition(model, {"u": jnp.matmul(x, weights.A)})
     return Stage(handlers.block(given_u, hide=["B", "x"]), "v")
 
@@ -53,9 +55,11 @@ def sparse_stage(weights: Weights, priors: Priors, x: ArrayLike, v: ArrayLike) -
 
 
 @compiled("priors")
-def density_energy(weights: Weights, priors: Priors, x: ArrayLike, v: ArrayLike) -> Array:
+def density_energy(
+    weights: Weights, priors: Priors, x: ArrayLike, v: ArrayLike, v_location: ArrayLike = 0.0
+) -> Array:
     """The objective of eq. 14, in nats, with its constants."""
-    return density_stage(weights, priors, x).energy(v)
+    return density_stage(weights, priors, x, v_location).energy(v)
 
 
 @compiled("priors")

@@ -1,13 +1,15 @@
 """Where inference begins: the gist, and the starts that the paper compares with it."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from ..models import FittedModel
+from ..models import FittedModel, Priors
+from ..models.families import with_scale
 from ..models.fitted import Weights
 from ..models.gist import Gist
 from ..sound import InputError, Segments
@@ -72,6 +74,16 @@ def initial_v(
     return rng.permutation(v) if name == "shuffled-gist" else v
 
 
+def prior_on_v(
+    model: FittedModel, segments: Segments, from_gist: bool
+) -> tuple[Priors, Float[np.ndarray, "segment density"]]:
+    """The priors, and the location of v's for each segment: zero, or the gist's prediction."""
+    if not (from_gist and model.n_density):
+        return model.priors, np.zeros((len(segments), model.n_density), np.float32)
+    priors = replace(model.priors, v=with_scale(model.priors.v, model.gist.spread))
+    return priors, initial_v(model, segments, "gist", np.random.default_rng(0))
+
+
 def gist_code(gist: Gist, segments: Segments, method: Method) -> Float[np.ndarray, "segment gist"]:
     """v_G of eq. 13."""
     code = partial(_gist_code, gist.mean, gist.projection, gist.basis, method)
@@ -95,7 +107,7 @@ def local_variance_maps(weights: Weights) -> tuple[Weights, Array, Array]:
 
 
 @compiled()
-def local_variance(weights: Weights, neighbours: Array, to_v: Array, x: Array) -> Array:
+def local_variance(weights: Weights, neighbours: Array, to_v: Array, x: Array, floor: ArrayLike = 1e-12) -> Array:
     variance = (x @ weights.A) ** 2 @ neighbours
     # A Laplace of scale λ has the variance 2λ².
-    return (jnp.log(variance / 2 + 1e-12) / 2 - weights.offset) @ to_v
+    return (jnp.log(variance / 2 + floor) / 2 - weights.offset) @ to_v

@@ -21,7 +21,8 @@ CHECKPOINT_SECONDS = 5.0
 class Phase(Protocol):
     """A stretch of learning whose whole state is one pytree of arrays."""
 
-    steps: int
+    @property
+    def steps(self) -> int: ...
 
     def begin(self) -> Any: ...
 
@@ -45,7 +46,9 @@ class Trainer:
     def rng(self, name: str, step: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, step, *name.encode()])
 
-    def run(self, name: str, objective: str, phase: Phase) -> Any:
+    def run(
+        self, name: str, objective: str, phase: Phase, round_steps: int = STEPS_PER_ROUND
+    ) -> Any:
         """Take the phase from where the checkpoint left it to its end, and return its state."""
         state = phase.begin()
         if name in self._saved:
@@ -64,7 +67,7 @@ class Trainer:
             mininterval=0.1 if sys.stderr.isatty() else 10,
         ) as bar:
             while step < phase.steps:
-                count = min(STEPS_PER_ROUND, phase.steps - step)
+                count = min(round_steps, phase.steps - step)
                 state = jax.device_get(phase.advance(state, step, count, self.rng(name, step + 1)))
                 step += count
                 finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))

@@ -47,6 +47,16 @@ def rebuild(description: dict[str, Any]) -> dist.Distribution:
     return cls(**arrays)
 
 
+def has_scale(prior: dist.Distribution) -> bool:
+    return is_known(prior) and not prior.event_shape
+
+
+def with_scale(prior: dist.Distribution, scale: float | np.ndarray) -> dist.Distribution:
+    if not has_scale(prior):
+        raise InputError(f"the scale of {type(prior).__name__} cannot be set: it is not known here")
+    return rebuild(describe(prior) | {"scale": np.asarray(scale, float).tolist()})
+
+
 def summarise(prior: dist.Distribution) -> str:
     """A short name, such as `StudentT(df=3, loc=0, scale=1)`."""
     if not is_known(prior):

@@ -17,6 +17,7 @@ class Gist:
         basis: The gist basis functions B_G (eq. 10).
         readout: The linear map from the gist code to v. The paper's is the identity.
         intercept: The constant of that map. The paper's is zero.
+        spread: The mean absolute error of that map, which is v's scale when the gist is its prior.
     """
 
     mean: Float[np.ndarray, " feature"]
@@ -25,3 +26,4 @@ class Gist:
     basis: Float[np.ndarray, "principal gist"]
     readout: Float[np.ndarray, "gist density"]
     intercept: Float[np.ndarray, " density"]
+    spread: Float[np.ndarray, " density"]

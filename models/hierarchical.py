@@ -19,13 +19,14 @@ def hierarchical_model(
     x: Float[ArrayLike, "segment lag"] | None = None,
     *,
     priors: Priors = Priors(),  # noqa: B008 - frozen
+    v_location: Float[ArrayLike, "#segment #density"] = 0.0,
     n_density: int = 50,
     n_segments: int = 1,
 ) -> None:
     """Whitened sound x is a sum of sparse components A, whose scales the density components B set.
 
     `B` and `x` are observed if given, and otherwise drawn, with `n_density` columns and
-    `n_segments` rows. The paper's `offset` is zero.
+    `n_segments` rows. The paper's `offset` and `v_location` are zero.
     """
     n_lags, n_sparse = jnp.shape(A)
     n_density = n_density if B is None else jnp.shape(B)[1]
@@ -33,7 +34,7 @@ def hierarchical_model(
 
     B = numpyro.sample("B", priors.B.expand([n_sparse, n_density]).to_event(2), obs=B)  # eq. 24
     with numpyro.plate("segment", n_segments):
-        v = numpyro.sample("v", _vector(priors.v, n_density))  # eq. 7
+        v = numpyro.sample("v", _affine(_vector(priors.v, n_density), loc=v_location))  # eq. 7
         scale = jnp.exp(log_scale(v, B, offset))  # eq. 4
         u = numpyro.sample("u", _affine(_vector(priors.u, n_sparse), scale=scale))  # eq. 5
         mean = jnp.matmul(u, jnp.transpose(A), precision="highest")  # eq. 1

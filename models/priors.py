@@ -64,16 +64,19 @@ class Priors:
             if not np.isfinite(log_density_at(prior, 0.3)).all():
                 raise InputError(f"the prior on {site} has no finite density; check its parameters")
 
+    @property
+    def modeless(self) -> list[str]:
+        """The sites whose prior is unbounded at zero."""
+        # A bounded density has all but stopped rising by 1e-15. The horseshoe has not.
+        rises = {s: log_density_at(p, 1e-30) - log_density_at(p, 1e-15) for s, p in self.items()}
+        return [site for site, rise in rises.items() if not (rise < 0.25).all()]
+
     def check_modes(self) -> None:
-        """Refuse priors under which MAP has no answer."""
-        for site, prior in self.items():
-            # A bounded density has all but stopped rising by 1e-15. The horseshoe has not.
-            rise = log_density_at(prior, 1e-30) - log_density_at(prior, 1e-15)
-            if not (rise < 0.25).all():
-                raise InputError(
-                    f"the prior on {site} has no mode: its density is unbounded at zero, so MAP "
-                    "has no answer. sample_posterior works with it"
-                )
+        if sites := self.modeless:
+            raise InputError(
+                f"the prior on {sites[0]} has no mode: its density is unbounded at zero, so MAP "
+                "has no answer. sample_posterior works with it"
+            )
 
     # Equal priors share compiled code. A user's own class is known only by its identity.
     @cached_property

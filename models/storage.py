@@ -27,6 +27,7 @@ _GIST_DIMENSIONS = {
     "basis": ("principal_component", "gist_component"),
     "readout": ("gist_component", "density_component"),
     "intercept": ("density_component",),
+    "spread": ("density_component",),
 }
 
 

@@ -5,9 +5,12 @@ from .errors import InputError
 from .frontend import FrontEnd
 from .labels import Labels, read_labels
 from .recordings import Audio
+from .resynthesis import resynthesise, track_f0
 from .segments import Segments
+from .stimuli import SPEECH_LEVEL, stimulus
 
 __all__ = [
+    "SPEECH_LEVEL",
     "Audio",
     "FrontEnd",
     "InputError",
@@ -15,5 +18,8 @@ __all__ = [
     "Segments",
     "fetch_librispeech",
     "read_labels",
+    "resynthesise",
     "sample_folder",
+    "stimulus",
+    "track_f0",
 ]

@@ -105,7 +105,7 @@ class FrontEnd:
             raise InputError(f"the hop must be at least one sample, {1000 / self.rate:g} ms")
         hop = self.window if hop_ms is None else round(hop_ms * self.rate / 1000)
         starts = range(0, recording.length - self.window + 1, hop)
-        return self.cut(recording, starts, _labels_of(recording, tier) if labels else None)
+        return self.cut(recording, starts, labels_of(recording, tier) if labels else None)
 
     def draw(
         self,
@@ -171,7 +171,7 @@ def _repeated(text: str, count: int) -> np.ndarray:
     return np.array([text], dtype=object).repeat(count)
 
 
-def _labels_of(recording: Recording, tier: str | None) -> Labels | None:
+def labels_of(recording: Recording, tier: str | None) -> Labels | None:
     path = find_labels(recording.path) if recording.path else None
     if path is None:
         return None

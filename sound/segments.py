@@ -96,10 +96,13 @@ class Segments:
         # A recording can start between two samples of this rate: round that offset once for all.
         starts = np.rint((self.time - self.time[0]) * self.rate).astype(int)
         starts += round(self.time[0] * self.rate - window / 2)
-        positions = (starts[:, None] + np.arange(window)).ravel()
         taper = np.broadcast_to(np.hanning(window + 2)[1:-1], x.shape)
-        weight = np.bincount(positions, taper.ravel())
-        return np.bincount(positions, (waveform * taper).ravel()) / np.where(weight, weight, 1)
+        weight = overlap_add(taper, starts)
+        return overlap_add(waveform * taper, starts) / np.where(weight, weight, 1)
+
+
+def overlap_add(pieces: Float[np.ndarray, "piece lag"], starts: np.ndarray) -> np.ndarray:
+    return np.bincount((starts[:, None] + np.arange(pieces.shape[1])).ravel(), pieces.ravel())
 
 
 _PER_SEGMENT = [field.name for field in fields(Segments) if field.name not in ("rate", "whitening")]

@@ -1,0 +1,66 @@
+"""Whole recordings that the model has rebuilt, cleaned or drawn. All are at the model's rate."""
+
+import jax
+import numpy as np
+from numpyro import handlers
+from numpyro.infer import Predictive
+
+from ..inference import denoise, encode
+from ..inference.settings import check_range
+from ..models import FittedModel
+from ..sound import Audio, Segments
+from ..sound.segments import overlap_add
+
+OVERLAP = 4
+
+
+def overlapping_segments(model: FittedModel, audio: Audio, level: float | None = None) -> Segments:
+    hop_ms = 1000 * max(len(model.A) // OVERLAP, 1) / model.rate
+    return model.segments(audio, hop_ms=hop_ms, level=level, labels=False)
+
+
+def reconstruct(model: FittedModel, audio: Audio, *, level: float | None = None) -> np.ndarray:
+    """One recording, rebuilt from its MAP codes as Au."""
+    segments = overlapping_segments(model, audio, level)
+    return segments.to_sound(encode(model, segments).u.values @ model.A.T)
+
+
+def denoise_recording(
+    model: FittedModel,
+    audio: Audio,
+    noise: float | np.ndarray,
+    *,
+    gist_prior: bool = False,
+    level: float | None = None,
+) -> np.ndarray:
+    """One recording without its known `noise`, which is given as for `denoise`."""
+    segments = overlapping_segments(model, audio, level)
+    return segments.to_sound(denoise(model, segments, noise, gist_prior=gist_prior).x.values)
+
+
+def draw_sound(
+    model: FittedModel,
+    component: int | None = None,
+    value: float = 4.0,
+    *,
+    seconds: float = 1.0,
+    seed: int = 0,
+) -> np.ndarray:
+    """Sound from the model with one coefficient of v at `value`, and the others at zero.
+
+    Each window is drawn on its own, so the sound has the component's spectrum but no phase that
+    carries over. Its level is in the model's units, where speech has an RMS near 1.
+    """
+    v = np.zeros(model.n_density, np.float32)
+    if component is not None:
+        check_range("the component", component, 0, model.n_density - 1)
+        v[component] = value
+    hop = len(model.A) // 2
+    count = max(round(seconds * model.rate / hop) - 1, 1)
+    given_v = handlers.condition(model, {"v": np.tile(v, (count, 1))})
+    u = Predictive(given_v, num_samples=1)(jax.random.key(seed), n_segments=count)["u"][0]
+    waveform = np.asarray(u) @ model.A.T @ np.linalg.inv(model.front_end.whitening)
+    # The square root of a Hann window keeps the power of independent windows steady.
+    return overlap_add(
+        waveform * np.sqrt(np.hanning(len(model.A) + 2)[1:-1]), hop * np.arange(count)
+    )
