@@ -1,7 +1,8 @@
 """Measures, plots of those measures, studies and reports."""
 
+from ..inference.marginal_learning import prior_energy_ratio
 from .baselines import fit_baselines
-from .calibration import gap_coverage, predictive_checks, prior_energy_ratio
+from .calibration import gap_coverage, predictive_checks
 from .code_measures import descent_gaps, sparseness, stability, usage
 from .code_plots import animate_trajectory, plot_embeddings, plot_trajectory
 from .comparison import compare

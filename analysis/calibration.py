@@ -1,9 +1,7 @@
 """Checks of a model as a generator of sound, each of which can fail."""
 
-import jax
 import numpy as np
 import xarray as xr
-from numpyro.infer import Predictive
 from scipy.special import ndtr
 
 from ..inference.restoration import predict_gap
@@ -11,13 +9,6 @@ from ..models import FittedModel
 from ..sound import Segments
 
 GAP_SHARE = 0.1
-
-
-def prior_energy_ratio(model: FittedModel, segments: Segments, seed: int = 0) -> float:
-    """The median whitened energy of draws from the prior, over that of the segments."""
-    draws = Predictive(model, num_samples=1)(jax.random.key(seed), n_segments=4096)["x"]
-    energy = (np.asarray(draws, float) ** 2).mean(axis=-1)
-    return float(np.median(energy) / np.median(model.segments(segments).rms ** 2))
 
 
 def gap_coverage(model: FittedModel, segments: Segments, level: float = 0.9) -> float:

@@ -10,13 +10,14 @@ import numpyro.distributions as dist
 import xarray as xr
 
 from ..inference import ConvergenceWarning, convergence, encode, sample_posterior
+from ..inference.marginal_learning import prior_energy_ratio
 from ..inference.settings import check_range
 from ..models import FittedModel
 from ..models.families import summarise
 from ..models.outputs import check_writable, write_netcdf
 from ..sound import Audio, Segments
 from . import posterior_plots as plots
-from .calibration import gap_coverage, predictive_checks, prior_energy_ratio
+from .calibration import gap_coverage, predictive_checks
 from .map_checks import map_against_posterior, posterior_difference, start_sensitivity, typicality
 from .report import Report
 

@@ -5,6 +5,7 @@ from .component_posterior import sample_components
 from .encoding import encode
 from .evidence import log_marginal_likelihood
 from .fitting import fit
+from .gist_learning import adapt_gist
 from .ica_fitting import fit_linear
 from .posterior import ConvergenceWarning, convergence, sample_posterior
 from .restoration import denoise
@@ -14,6 +15,7 @@ from .starts import initial_values
 __all__ = [
     "ConvergenceWarning",
     "Settings",
+    "adapt_gist",
     "convergence",
     "denoise",
     "encode",

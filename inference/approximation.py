@@ -75,30 +75,27 @@ class Moments(NamedTuple):
     score: Array  # The gradient of log p(x | v) in log λ.
     information_B: Array  # Its Fisher information, times B.
     v_covariance: Array
-    v_move: Array  # One step of Fisher scoring.
+    v_gradient: Array  # Of log p(x, v), with the sites as the priors.
+    v_move: Array  # A damped step of Fisher scoring.
     log_likelihood: Array  # log p(x | v), with the sites as the priors.
 
 
-def solve(weights: Weights, priors: Priors, segment: Segment) -> tuple[State, Moments]:
-    state = approximate(weights, priors, segment, begin(weights, priors, segment), ITERATIONS)
+def solve(
+    weights: Weights, priors: Priors, segment: Segment, iterations: int = ITERATIONS
+) -> tuple[State, Moments]:
+    def step(_: int, state: State) -> State:
+        return _refine(weights, priors, segment, state, condition(weights, priors, segment, state))
+
+    state = jax.lax.fori_loop(0, iterations, step, _begin(weights, priors, segment))
     return state, condition(weights, priors, segment, state)
 
 
-def begin(weights: Weights, priors: Priors, segment: Segment) -> State:
+def _begin(weights: Weights, priors: Priors, segment: Segment) -> State:
     (n_lags, n_sparse), n_density = weights.A.shape, weights.B.shape[1]
     hidden = (0.2 * segment.noise_gain * width(priors.noise).mean()) ** 2
     v = local_variance(*local_variance_maps(weights), segment.x, hidden)
     sites = ((priors.u, n_sparse), (priors.v, n_density), (priors.noise, n_lags))
     return State(v, *(_first_site(prior, size, v.dtype) for prior, size in sites))
-
-
-def approximate(
-    weights: Weights, priors: Priors, segment: Segment, state: State, iterations: ArrayLike
-) -> State:
-    def step(_: int, state: State) -> State:
-        return refine(weights, priors, segment, state, condition(weights, priors, segment, state))
-
-    return jax.lax.fori_loop(0, iterations, step, state)
 
 
 def condition(weights: Weights, priors: Priors, segment: Segment, state: State) -> Moments:
@@ -131,6 +128,7 @@ def condition(weights: Weights, priors: Priors, segment: Segment, state: State) 
     information_B = _scale_information(priors.u) * coupling @ B.astype("f4") + extra[:, None] * B
     v_precision = B.T @ information_B + jnp.diag(state.v_site.precision)
     from_prior = state.v_site.shift - state.v_site.precision * (state.v - segment.v_location)
+    v_gradient = score @ B + from_prior
     return Moments(
         u_mean=mean,
         u_variance=deviation**2 * (1 - informed),
@@ -142,16 +140,19 @@ def condition(weights: Weights, priors: Priors, segment: Segment, state: State) 
         score=score,
         information_B=information_B,
         v_covariance=jnp.linalg.inv(v_precision),
-        v_move=jnp.linalg.solve(v_precision + LEAST_INFORMATION * B.T @ B, score @ B + from_prior),
+        v_gradient=v_gradient,
+        v_move=jnp.linalg.solve(v_precision + LEAST_INFORMATION * B.T @ B, v_gradient),
         log_likelihood=(dist.Normal().log_prob(standard) - jnp.log(jnp.diag(root))).sum(),
     )
 
 
-def refine(
+def _refine(
     weights: Weights, priors: Priors, segment: Segment, state: State, moments: Moments
 ) -> State:
     factors = _factors(weights, priors, segment, state, moments)
-    sites = (_match(*factor, least) for factor, least in zip(factors, LEAST_PRECISIONS, strict=True))
+    sites = (
+        _match(*factor, least) for factor, least in zip(factors, LEAST_PRECISIONS, strict=True)
+    )
     largest = jnp.abs(weights.B @ moments.v_move).max() / LARGEST_LOG_SCALE_STEP
     return State(state.v + moments.v_move / jnp.maximum(largest, 1), *sites)
 
@@ -187,7 +188,8 @@ def _factors(
 def width(prior: dist.Distribution) -> np.ndarray:
     """The standard deviation of a prior's bulk, which heavy tails do not make infinite."""
     if prior.event_shape:
-        return np.sqrt(np.asarray(prior.variance))
+        with jax.ensure_compile_time_eval():
+            return np.sqrt(np.asarray(prior.variance))
     points = np.geomspace(1e-6, 1e4, 400).reshape(-1, *[1] * len(prior.batch_shape))
     with jax.ensure_compile_time_eval():
         mass = np.cumsum(np.exp(prior.log_prob(points)) * points, axis=0)
@@ -216,7 +218,9 @@ def _tilted(prior: dist.Distribution, site: Site, mean: Array, variance: Array) 
     return points, _LOG_WEIGHTS + prior.log_prob(points) - _gaussian(site).log_prob(points)
 
 
-def _match(prior: dist.Distribution, site: Site, mean: Array, variance: Array, least: float) -> Site:
+def _match(
+    prior: dist.Distribution, site: Site, mean: Array, variance: Array, least: float
+) -> Site:
     """Move the site so that the marginal takes the moments that the true prior would give it."""
     if _is_gaussian(prior):
         return site
@@ -226,7 +230,9 @@ def _match(prior: dist.Distribution, site: Site, mean: Array, variance: Array, l
     new_variance = jnp.clip(
         (shares * (points - new_mean) ** 2).sum(axis=0), variance / 4, 4 * variance
     )
-    precision = jnp.maximum(site.precision + DAMPING * (1 / new_variance - 1 / variance), least / width(prior) ** 2)
+    precision = jnp.maximum(
+        site.precision + DAMPING * (1 / new_variance - 1 / variance), least / width(prior) ** 2
+    )
     # The shift follows the precision that was really taken, so that the mean lands where it should.
     target = mean + DAMPING * (new_mean - mean)
     total = 1 / variance + precision - site.precision

@@ -89,6 +89,7 @@ class BasisLearning:
         return float(in_batches(energy, self.held_out).mean())
 
 
+@compiled()
 def update_columns(A: Array, code_products: Array, data_products: Array) -> Array:
     """One sweep that sets each unit column to its best, given Σuuᵀ and Σuxᵀ.
 

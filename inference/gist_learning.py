@@ -4,13 +4,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
+from jaxtyping import Array
 
-from ..models import FittedModel
+from ..models import FittedModel, Priors
+from ..models.fitted import Weights
 from ..models.gist import Gist
-from ..sound import Segments
+from ..sound import InputError, Segments
 from . import flat
-from .batches import in_batches
+from .batches import compiled, in_batches
 from .dictionary import BasisLearning
 from .settings import Settings
 from .solvers import Method, solve_v
@@ -21,6 +26,7 @@ from .training import Trainer
 PRINCIPAL_COMPONENTS = 50
 MOST_SEGMENTS = 50_000
 MOST_READOUT_SEGMENTS = 10_000
+WEAK_GAIN = 0.7
 
 
 def principal_components(context: np.ndarray) -> Any:
@@ -54,23 +60,70 @@ def learn_gist(train: Segments, held_out: Segments, settings: Settings, trainer:
     return Gist(*(np.asarray(part, np.float32) for part in (*parts, *identity)))
 
 
+def adapt_gist(model: FittedModel, segments: Segments, v: np.ndarray) -> FittedModel:
+    """The model with its gist refitted to predict `v` from the context of `segments`.
+
+    To use the gist as a prior in noise, give noisy segments and the v of their clean twins.
+    """
+    segments = model.segments(segments)
+    if np.shape(v) != (len(segments), model.n_density):
+        raise InputError(f"v has shape {np.shape(v)}, not {(len(segments), model.n_density)}")
+    code, v = gist_code(model.gist, segments, "auto"), np.asarray(v)
+    return replace(model, gist=_with_map(model.gist, code, v, *_regress(code, v)))
+
+
 def calibrate_gist(model: FittedModel, train: Segments, method: Method) -> Gist:
-    """Regress the converged v on the gist code.
+    """Map the gist code to the converged v.
 
     B_G is learned apart from B, so the raw code means nothing to a B that was learned from
     converged codes.
     """
-    from sklearn.linear_model import RidgeCV
-
     segments = _thinned(train, MOST_READOUT_SEGMENTS)
     start = initial_v(model, segments, "local-variance", np.random.default_rng(0))
     v = solve_v(model.weights, model.priors, segments.x, start, method).code
     code = gist_code(model.gist, segments, method)
+    readout, intercept = _regress(code, v)
+
+    # Least squares does not know that eq. 14 punishes too small a scale exponentially. That tells
+    # when the gist is weak, and then the map is fitted to eq. 14 itself.
+    energy = partial(in_batches, partial(density_energy, model.weights, model.priors), segments.x)
+    best, found, zero = (energy(start).mean() for start in (v, code @ readout + intercept, 0 * v))
+    if not zero - found > WEAK_GAIN * (zero - best):
+        few = slice(None, None, -(-len(code) // 4096))
+        fitted = _fit_readout(model.weights, model.priors, segments.x[few], code[few])
+        readout, intercept = jax.device_get(fitted)
+    return _with_map(model.gist, code, v, readout, intercept)
+
+
+def _regress(code: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.linear_model import RidgeCV
+
     ridge = RidgeCV(alphas=np.logspace(-1, 4, 6)).fit(code.astype(np.float64), v)
-    readout = np.reshape(ridge.coef_, (model.n_density, -1)).T.astype(np.float32, order="C")
-    intercept = np.ravel(ridge.intercept_).astype(np.float32)
-    spread = np.maximum(np.abs(v - code @ readout - intercept).mean(axis=0), 1e-3)
-    return replace(model.gist, readout=readout, intercept=intercept, spread=spread)
+    readout = np.reshape(ridge.coef_, (v.shape[1], -1)).T
+    return readout.astype("f4", order="C"), np.ravel(ridge.intercept_).astype("f4")
+
+
+def _with_map(
+    gist: Gist, code: np.ndarray, v: np.ndarray, readout: np.ndarray, intercept: np.ndarray
+) -> Gist:
+    spread = np.maximum(np.abs(v - code @ readout - intercept).mean(axis=0, dtype="f4"), 1e-3)
+    return replace(gist, readout=readout, intercept=intercept, spread=spread)
+
+
+@compiled("priors")
+def _fit_readout(weights: Weights, priors: Priors, x: Array, code: Array) -> tuple[Array, Array]:
+    adam, size = optax.adam(optax.cosine_decay_schedule(0.05, 300), b2=0.9), code.shape[1]
+
+    def loss(linear: tuple) -> Array:
+        fit = density_energy(weights, priors, x, code @ linear[0] + linear[1]).mean()
+        return fit + (linear[0] ** 2).sum() * size / len(x)
+
+    def step(_: int, state: tuple) -> tuple:
+        update, memory = adam.update(jax.grad(loss)(state[0]), state[1])
+        return optax.apply_updates(state[0], update), memory
+
+    zero = jnp.zeros((size, size)), jnp.zeros(size)
+    return jax.lax.fori_loop(0, 300, step, (zero, adam.init(zero)))[0]
 
 
 def start_objectives(model: FittedModel, segments: Segments, method: Method) -> dict[str, float]:

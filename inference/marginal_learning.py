@@ -1,7 +1,7 @@
 """Learn A, B, the offset and the noise level by marginal likelihood, with variational EM.
 
-The E step is the Gaussian approximation of `approximation.py`, kept for each segment between visits.
-The M step climbs its log evidence. The prior on B plays no part.
+The E step is the Gaussian approximation of `approximation.py`, and the M step climbs its log
+evidence. The prior on B plays no part.
 """
 
 from dataclasses import dataclass, replace
@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import scipy.fft
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
+from numpyro.infer import Predictive
 
 from ..models import FittedModel, Priors
 from ..models.families import has_scale, with_scale
 from ..models.fitted import Weights
+from ..sound import Segments
 from . import approximation
 from .approximation import Segment, State
 from .batches import compiled, double_precision, in_batches, side_by_side
@@ -26,9 +29,7 @@ from .training import Trainer
 
 BATCH = 64
 PART = 16
-VISITS = 3
-ITERATIONS = (6, 2)
-"""Of the E step, on a segment's first visit and on later ones."""
+ITERATIONS = 7
 ROUND_STEPS = 100
 HELD_OUT_SEGMENTS = 96
 RATE = 0.04
@@ -52,20 +53,41 @@ class Parameters(NamedTuple):
 def learn_by_marginal_likelihood(
     model: FittedModel, corpus: Corpus, settings: Settings, trainer: Trainer
 ) -> FittedModel:
-    size = min(len(corpus.train), -(-settings.marginal_steps // VISITS) * BATCH) // BATCH * BATCH
-    x = corpus.train.x[trainer.rng("marginal").permutation(len(corpus.train))[:size]]
     held_out = corpus.held_out.x[:: -(-len(corpus.held_out) // HELD_OUT_SEGMENTS)]
-    phase = MarginalLearning(model, x, held_out, settings.marginal_steps, settings.freeze)
+    phase = MarginalLearning(
+        model, corpus.train.x, held_out, settings.marginal_steps, settings.freeze
+    )
     learned = trainer.run("marginal_likelihood", "−log p(x)", phase, ROUND_STEPS)[0]
     model, noise = replace(model, **learned.weights._asdict()), model.priors.noise
-    if not has_scale(noise):
-        return model
-    return model.with_priors(noise=with_scale(noise, noise.scale * np.exp(learned.log_noise_gain)))
+    if has_scale(noise):
+        gain = np.exp(learned.log_noise_gain)
+        model = model.with_priors(noise=with_scale(noise, noise.scale * gain))
+    return _match_level(model, corpus.train)
+
+
+def prior_energy_ratio(model: FittedModel, segments: Segments, seed: int = 0) -> float:
+    """The median whitened energy of draws from the prior, over that of the segments."""
+    draws = Predictive(model, num_samples=1)(jax.random.key(seed), n_segments=4096)["x"]
+    energy = (np.asarray(draws, float) ** 2).mean(axis=-1)
+    return float(np.median(energy) / np.median(model.segments(segments).rms ** 2))
+
+
+def _match_level(model: FittedModel, train: Segments) -> FittedModel:
+    """Move the offset until prior draws have the data's median energy.
+
+    Loud speech has the sharper spectra, which independent v cannot express, so the likelihood's own
+    optimum draws too quietly. The move lies in the span of B, where it costs almost no likelihood.
+    """
+    level = model.B @ np.linalg.lstsq(model.B, np.ones(len(model.B), "f4"))[0]
+    if level.mean() > 0.8:  # Otherwise no density component stands for the level.
+        shift = np.log(prior_energy_ratio(model, train)) / 2
+        model = replace(model, offset=model.offset - np.float32(shift) * level)
+    return model
 
 
 @dataclass(frozen=True)
 class MarginalLearning:
-    """A phase whose state is the parameters, their Fisher information, and each segment's E step."""
+    """A phase whose state is the parameters and the diagonal of their Fisher information."""
 
     model: FittedModel
     x: np.ndarray
@@ -73,48 +95,30 @@ class MarginalLearning:
     steps: int
     freeze: str
 
-    def begin(self) -> tuple[Parameters, Parameters, State]:
+    def begin(self) -> tuple[Parameters, Parameters]:
         gain = 1.0
         if has_scale(noise := self.model.priors.noise):
             # Noise that drowns the quiet segments would take long to unlearn.
             quiet = max(np.quantile(self.x.std(axis=1), 0.02), LEAST_NOISE)
             gain = min(quiet / np.mean(noise.scale), 1)
         parameters = Parameters(*self.model.weights, np.log(gain, dtype=np.float32))
-        states = in_batches(partial(self._run(_begin), parameters), self.x, size=PART)
-        return parameters, jax.tree.map(np.zeros_like, parameters), states
+        return parameters, jax.tree.map(np.zeros_like, parameters)
 
     def advance(self, state: Any, first: int, count: int, rng: np.random.Generator) -> Any:
-        parameters, information, states = state
-        states = jax.tree.map(np.array, states)
+        parameters, information = state
         for step in range(first, first + count):
-            visit, batch = divmod(step, len(self.x) // BATCH)
-            parts = np.arange(batch * BATCH, (batch + 1) * BATCH).reshape(-1, PART)
-            expect = partial(self._expect, parameters, ITERATIONS[visit > 0], states)
-            results = list(side_by_side(expect, list(parts), compiled_before=step > first))
+            parts = list(self.x[rng.integers(len(self.x), size=(BATCH // PART, PART))])
+            expect = partial(double_precision(_expect, self.model.priors), parameters)
+            results = side_by_side(expect, parts, compiled_before=step > first)
             gradient, square = jax.tree.map(lambda *sums: sum(sums) / BATCH, *results)
-            share = max(1 / (step + 1), 0.02)
-            information = jax.tree.map(
-                lambda old, new, share=share: old + share * (new - old), information, square
-            )
+            information = optax.incremental_update(square, information, max(1 / (step + 1), 0.02))
             rate = RATE * min((step + 1) / 20, 1.02 - step / self.steps)
             parameters = self._climb(parameters, gradient, information, rate)
-        return parameters, information, states
+        return parameters, information
 
     def score(self, state: Any) -> float:
-        evidence = partial(self._run(_log_evidence), state[0])
+        evidence = partial(double_precision(_log_evidence, self.model.priors), state[0])
         return -float(in_batches(evidence, self.held_out, size=PART).mean())
-
-    def _run(self, function: Any) -> Any:
-        return double_precision(function, self.model.priors)
-
-    def _expect(
-        self, parameters: Parameters, iterations: int, states: State, rows: np.ndarray
-    ) -> Any:
-        before = jax.tree.map(lambda array: array[rows], states)
-        after, sums = self._run(_expect)(parameters, iterations, self.x[rows], before)
-        for array, values in zip(jax.tree.leaves(states), jax.tree.leaves(after), strict=True):
-            array[rows] = values
-        return sums
 
     def _climb(
         self, old: Parameters, gradient: Parameters, information: Parameters, rate: float
@@ -132,9 +136,9 @@ class MarginalLearning:
             norms = np.linalg.norm(A, axis=0)
             A, offset = A / norms, offset + np.log(norms)
         if has_scale(noise := self.model.priors.noise):
-            gain = np.maximum(
-                gain + move.log_noise_gain, np.log(LEAST_NOISE / np.mean(noise.scale))
-            )
+            # Its gradient hardly changes with it, so its information is no guide to the step.
+            gain = gain + rate * gradient.log_noise_gain / np.sqrt(information.log_noise_gain + 1)
+            gain = np.maximum(gain, np.log(LEAST_NOISE / np.mean(noise.scale)))
         return Parameters(*(np.asarray(array, np.float32) for array in (A, B, offset, gain)))
 
 
@@ -142,8 +146,8 @@ def evidence_gradient(
     parameters: Parameters, state: State, moments: approximation.Moments
 ) -> Parameters:
     """The gradient of one segment's log evidence, with v carried to its optimum to first order."""
-    v = state.v + moments.v_move
-    score = moments.score - moments.information_B @ moments.v_move
+    move = moments.v_covariance @ moments.v_gradient
+    v, score = state.v + move, moments.score - moments.information_B @ move
     root, surprise = moments.inverse_root.astype("f4"), moments.surprise
     spread = root.T @ moments.explained.astype("f4") * moments.site_deviation
     noise_variance = jnp.diag(moments.noise_covariance)
@@ -160,24 +164,14 @@ def _segment(parameters: Parameters, x: Array) -> Segment:
 
 
 @compiled("priors")
-def _begin(priors: Priors, parameters: Parameters, x: Array) -> State:
-    return jax.vmap(
-        lambda x: approximation.begin(parameters.weights, priors, _segment(parameters, x))
-    )(x)
-
-
-@compiled("priors")
-def _expect(
-    priors: Priors, parameters: Parameters, iterations: ArrayLike, x: Array, states: State
-) -> tuple[State, tuple[Parameters, Parameters]]:
-    """The refined states, and the sums of the gradients and of their squares."""
+def _expect(priors: Priors, parameters: Parameters, x: Array) -> tuple[Parameters, Parameters]:
+    """The sums over segments of the gradients, and of their squares."""
     # In frequency the information on A is nearly diagonal. In time it is far from it.
     cosines = scipy.fft.dct(np.eye(x.shape[1], dtype="f4"), axis=0, norm="ortho")
 
-    def one(sums: tuple, item: tuple) -> tuple:
-        given = parameters.weights, priors, _segment(parameters, item[0])
-        state = approximation.approximate(*given, item[1], jnp.int32(iterations))
-        moments = approximation.condition(*given, state)
+    def one(sums: tuple, x: Array) -> tuple:
+        segment = _segment(parameters, x)
+        state, moments = approximation.solve(parameters.weights, priors, segment, ITERATIONS)
         gradient = jax.tree.map(jnp.float32, evidence_gradient(parameters, state, moments))
         gradient = gradient._replace(A=cosines @ gradient.A)
         # A segment whose E step has not settled has no gradient to give yet.
@@ -185,11 +179,10 @@ def _expect(
         settled &= jnp.abs(moments.score).max() < SETTLED_SCORE
         gradient = jax.tree.map(lambda g: jnp.where(settled, g, 0), gradient)
         sums = jax.tree.map(jnp.add, sums, (gradient, jax.tree.map(jnp.square, gradient)))
-        return sums, approximation.refine(*given, state, moments)
+        return sums, None
 
     zero = jax.tree.map(lambda array: jnp.zeros(array.shape, "f4"), parameters)
-    sums, states = jax.lax.scan(one, (zero, zero), (x, states))
-    return states, sums
+    return jax.lax.scan(one, (zero, zero), x)[0]
 
 
 @compiled("priors")

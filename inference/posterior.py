@@ -123,8 +123,16 @@ def convergence(posterior: xr.DataTree) -> xr.Dataset:
     )
 
 
-def _mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def pareto_k(log_ratios: np.ndarray) -> float:
+    """The shape of the importance ratios' upper tail."""
     from arviz_stats.base import array_stats  # Slow to import, and encoding does not need it.
+
+    ratios = np.exp(log_ratios - log_ratios.max())[None]
+    return float(array_stats.pareto_khat(ratios, r_eff=1, tail="right"))
+
+
+def _mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from arviz_stats.base import array_stats
 
     ess = array_stats.ess(draws)
     return ess, array_stats.rhat(draws) if draws.shape[-2] > 1 else np.full_like(ess, np.nan)
@@ -155,14 +163,12 @@ def _nuts(
 def _vi(
     priors: Priors, target: Target, first: Array, key: Array, method: str, draws: int
 ) -> tuple[Target, Array, dict]:
-    from arviz_stats.base import array_stats
-
     if method == "mean-field":
         latents, target = target.latents(first), factorised(target)
         first = target.position(**latents)
     positions, ratios = run_vi(priors, target, first[0], key, method == "full-rank", draws)
     ratios = np.asarray(ratios, np.float64)[None]
-    k = array_stats.pareto_khat(np.exp(ratios - ratios.max()), r_eff=1, tail="right")
+    k = pareto_k(ratios[0])
     return (
         target,
         positions[None],

@@ -107,7 +107,9 @@ def local_variance_maps(weights: Weights) -> tuple[Weights, Array, Array]:
 
 
 @compiled()
-def local_variance(weights: Weights, neighbours: Array, to_v: Array, x: Array, floor: ArrayLike = 1e-12) -> Array:
+def local_variance(
+    weights: Weights, neighbours: Array, to_v: Array, x: Array, floor: ArrayLike = 1e-12
+) -> Array:
     variance = (x @ weights.A) ** 2 @ neighbours
     # A Laplace of scale λ has the variance 2λ².
     return (jnp.log(variance / 2 + floor) / 2 - weights.offset) @ to_v

@@ -1,7 +1,9 @@
 """Write files so that a failed or killed run never damages an earlier one."""
 
+import glob
 import os
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +30,9 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` if the block succeeds."""
     check_writable(path)
     target = Path(path).resolve()
-    scratch = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    for stale in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
+        stale.unlink(missing_ok=True)  # Left by a run that was killed.
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
         with scratch.open("r+b") as file:

@@ -1,13 +1,33 @@
+from dataclasses import replace
+
+import jax
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import settings
 
 from denscomp.inference import fit
-from denscomp.models import load_pretrained
-from denscomp.sound import sample_folder
+from denscomp.models import FittedModel, Priors, load_pretrained
+from denscomp.models.gist import Gist
+from denscomp.sound import FrontEnd, sample_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+matplotlib.use("agg")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_code_cache(request):
+    """Tests and the processes that they start share compiled code, apart from the user's own."""
+    options = {
+        "jax_compilation_cache_dir": str(request.config.cache.mkdir("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in options.items():
+            jax.config.update(name, value)
+            patch.setenv(name.upper(), str(value))
+        yield
 
 
 @pytest.fixture
@@ -35,3 +55,32 @@ def small_settings():
 def small(small_settings):
     """A model of 32 samples, learned from the sample of speech."""
     return fit(sample_folder(), progress=False, **small_settings)
+
+
+@pytest.fixture(scope="session")
+def as_segments():
+    """Segments at 8 kHz whose waveforms are the rows of a matrix."""
+
+    def cut(x):
+        front_end = FrontEnd.create(8000, x.shape[1] / 8)
+        segments = front_end.segments((np.cos(np.arange(x.size)), 8000), level=1)
+        return replace(segments, waveform=x.astype("f4"))
+
+    return cut
+
+
+@pytest.fixture(scope="session")
+def made_up():
+    """A model at 8 kHz with given weights, no whitening, and a gist that knows nothing."""
+
+    def make(A, B, offset=None):
+        front_end, size = FrontEnd.create(8000, len(A) / 8), B.shape[1]
+        features = front_end.context_frames * len(front_end.mel_filters)
+        zeros = np.zeros(features), np.zeros((features, 1)), np.zeros(1)
+        gist = (*zeros, np.ones((1, size)), np.zeros((size, size)), np.zeros(size), np.ones(size))
+        weights = A, B, np.zeros(len(B)) if offset is None else offset
+        return FittedModel(
+            *map(np.float32, weights), Priors(), front_end, Gist(*map(np.float32, gist))
+        )
+
+    return make

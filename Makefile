@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Folders of LibriSpeech speakers, for the targets that remake shipped results.
+TRAIN ?= data/speech/train
+TEST ?= data/speech/test
+PACKAGES := sound models inference analysis cli
+
+.PHONY: demo test lint docs bench pretrained
+
+demo: $(VENV)/.installed
+	$(BIN)/denscomp reproduce --quick -o out
+
+test: $(VENV)/.installed-test
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# mypy needs the folders under the name that they install as.
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/types && ln -sfn ../.. build/types/denscomp
+	MYPYPATH=build/types $(BIN)/mypy $(PACKAGES:%=-p denscomp.%)
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python docs/make_api.py > docs/api.md
+
+bench: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/peers.py $(TRAIN) $(TEST)
+
+pretrained: $(VENV)/.installed
+	$(BIN)/denscomp fit $(TRAIN) -o models/pretrained/paper.nc
+	$(BIN)/denscomp fit $(TRAIN) --start paper --steps 0 --marginal-steps 600 -o models/pretrained/calibrated.nc
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,82 @@
+"""How well the default sampler mixes under each prior, and how tight annealing is at paper size."""
+
+import warnings
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from common import arguments, draw, table, timed
+from numpyro import handlers
+from numpyro.infer import Predictive
+
+from denscomp.analysis.diagnosis import quiet_to_loud
+from denscomp.inference import ConvergenceWarning, convergence, denoise, sample_posterior
+from denscomp.inference.evidence import TEMPERATURES, anneal_segments
+from denscomp.models import FittedModel, GeneralizedGaussian, load_pretrained
+from denscomp.sound import Segments
+
+OTHER_PRIORS = {
+    "Gaussian v": {"v": dist.Normal()},
+    "Student-t(3) v": {"v": dist.StudentT(3)},
+    "q = 0.7 on v": {"v": GeneralizedGaussian(0.7)},
+    "Gaussian u": {"u": dist.Normal()},
+    "Student-t(3) u": {"u": dist.StudentT(3)},
+    "q = 0.7 on u": {"u": GeneralizedGaussian(0.7)},
+    "Student-t(4) noise": {"noise": dist.StudentT(4, 0, 0.1)},
+}
+
+
+def mixing(name: str, model: FittedModel, segments: Segments) -> list:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        posterior, seconds = timed(lambda: sample_posterior(model, segments, progress=False))
+    found = convergence(posterior)
+    return [
+        name,
+        f"{len(segments)}, RMS {segments.rms.min():.2g} to {segments.rms.max():.2g}",
+        f"{found.ess.min():.0f}",
+        f"{found.r_hat.max():.3f}",
+        f"{(found.r_hat <= 1.01).mean():.1%}",
+        f"{found.divergent.mean():.2%} ({found.divergent.max():.2%})",
+        f"{seconds:.0f}",
+    ]
+
+
+def annealing(pool: Segments) -> Iterator[list]:
+    """Simulated at the level of speech: v is that of real segments, and u and x are drawn.
+
+    Strictly, the reverse bound needs a v drawn from its prior, so that is run too.
+    """
+    for name in ("paper", "calibrated"):
+        model = load_pretrained(name)
+        speech = {"v": denoise(model, pool[:: len(pool) // 24][:24]).v.values}
+        for source, given in (("speech", speech), ("its prior", {})):
+            draws = Predictive(handlers.condition(model, given), num_samples=1)
+            truth = {
+                k: np.asarray(a[0]) for k, a in draws(jax.random.key(0), n_segments=24).items()
+            }
+            forward, reverse = (
+                anneal_segments(model, truth["x"], TEMPERATURES, 0, known) / (160 * np.log(2))
+                for known in (None, truth)
+            )
+            gaps = (reverse - forward).mean(axis=1)
+            yield [name, source, f"{gaps.mean():.3f}", f"{np.median(gaps):.3f}"]
+
+
+def main() -> None:
+    options = arguments(__doc__, "test", parts=["laplace", "others", "annealing"])
+    model = load_pretrained()
+    pool = draw(model, options.test, 1024)
+    header = ["Priors", "Segments", "Least ESS", "Largest R-hat", "R-hat ≤ 1.01"]
+    header += ["Divergent (worst segment)", "Seconds"]
+    if "laplace" in options.only:
+        table(header, [mixing("Laplace", model, quiet_to_loud(pool, 16))])
+    if "others" in options.only:
+        few = quiet_to_loud(pool, 16)[[1, 14]]
+        table(header, (mixing(n, model.with_priors(**p), few) for n, p in OTHER_PRIORS.items()))
+    if "annealing" in options.only:
+        table(["Model", "v from", "Mean gap, bits a sample", "Median"], annealing(pool))
+
+
+if __name__ == "__main__":
+    main()

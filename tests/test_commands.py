@@ -1,0 +1,254 @@
+"""The commands, run as a user would, with the failures that a user meets."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import xarray as xr
+
+from denscomp.cli import main
+from denscomp.inference import encode
+from denscomp.models import load
+
+COMMAND = str(Path(sys.executable).with_name("denscomp"))
+TINY = ["--window-ms", "2", "--n-density", "2"]
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Run a command in this process. Return its error, or None, and what it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["denscomp", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or None, capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def model_file(small, tmp_path):
+    small.save(tmp_path / "small.nc")
+    return tmp_path / "small.nc"
+
+
+def test_help_loads_no_numerical_library():
+    program = "import sys, denscomp.cli; assert not {'numpy', 'jax'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_encode_writes_what_the_api_returns(run, small, model_file, sentence, tmp_path):
+    options = ["--model", model_file, "--hop-ms", "1", "--keep-segments"]
+    assert run("encode", sentence, "-o", tmp_path / "codes.nc", *options)[0] is None
+    codes = xr.load_dataset(tmp_path / "codes.nc")
+    expected = encode(small, small.segments(sentence, hop_ms=1), keep_segments=True)
+    assert len(codes.time) > 4096  # so that it was written in several chunks
+    for name in ("u", "v", "x", "A", "B", "offset", "converged", "time", "phone"):
+        np.testing.assert_array_equal(codes[name], expected[name])
+    assert (codes.noise_scale, codes.density_scale, codes.gain) == (0.1, 1, expected.attrs["gain"])
+    assert len(set(codes.phone.values)) > 10
+
+
+def test_a_folder_is_encoded_once_and_a_bad_file_costs_only_itself(
+    run, model_file, sentence, tmp_path
+):
+    for name in ("a/same.flac", "b é/same.flac"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True)
+        shutil.copy(sentence, tmp_path / "in" / name)
+    (tmp_path / "in/a/voice.m4a").write_bytes(b"\0\0\0\x20ftypM4A " + bytes(99))
+    arguments = ["encode", tmp_path / "in", "-o", tmp_path / "out", "--model", model_file]
+    error, printed = run(*arguments, "--hop-ms", "50")
+    assert error == 1
+    assert "voice.m4a" in printed.err
+    assert "ffmpeg" in printed.err
+    assert len(list((tmp_path / "out").rglob("same.flac.nc"))) == 2
+    assert "0 encoded, 2 already done" in run(*arguments, "--hop-ms", "50")[1].out
+    soundfile.write(tmp_path / "in/a/same.flac", soundfile.read(sentence)[0][:9000], 8000)
+    assert "1 encoded, 1 already done" in run(*arguments, "--hop-ms", "50")[1].out
+    assert "2 encoded" in run(*arguments, "--hop-ms", "60")[1].out
+
+
+@pytest.mark.parametrize(
+    ("samples", "cause"),
+    [
+        (None, "cannot be read"),
+        ([], "no samples"),
+        ([0.1, 0.2] * 4, "too short"),
+        ([0.1, np.inf] * 999, "infinite"),
+    ],
+)
+@pytest.mark.parametrize("command", ["fit", "encode", "reproduce", "diagnose"])
+def test_bad_audio_gets_one_line_and_the_earlier_output_stays(
+    run, tmp_path, command, samples, cause
+):
+    audio, output = tmp_path / "bad.wav", tmp_path / "out"
+    if samples is None:
+        audio.write_text("not sound")
+    else:
+        soundfile.write(audio, np.array(samples), 8000, subtype="FLOAT")
+    earlier = output if command in ("fit", "encode") else output / "report.html"
+    earlier.parent.mkdir(exist_ok=True)
+    earlier.write_text("earlier")
+    error, _ = run(command, audio, "-o", output)
+    assert "bad.wav" in error
+    assert cause in error
+    assert "\n" not in error
+    assert earlier.read_text() == "earlier"
+
+
+def test_bad_arguments_get_one_line(run, sentence, tmp_path):
+    (tmp_path / "broken.nc").write_text("x")
+    encode = ["encode", sentence, "-o", tmp_path / "codes.nc"]
+    assert "broken.nc: cut short" in run(*encode, "--model", tmp_path / "broken.nc")[0]
+    assert "not a prior" in run(*encode, "--prior-v", "student-t")[0]
+    assert "not a start" in run(*encode, "--init", "best")[0]
+    assert "hop" in run(*encode, "--hop-ms", "0")[0]
+    assert "overwrite the audio" in run("encode", sentence, "-o", sentence)[0]
+    assert "cannot be written" in run("fit", "absent", "-o", tmp_path / "broken.nc/model.nc")[0]
+    assert (
+        "n_sparse must be" in run("fit", sentence, "-o", tmp_path / "m.nc", "--n-sparse", 10**7)[0]
+    )
+
+
+def test_a_swapped_prior_follows_through_fit_and_compare(run, model_file, sentence, tmp_path):
+    heavy = tmp_path / "heavy.nc"
+    options = ["--start", model_file, "--freeze", "A", "--steps", "5", "--prior-v", "student-t:3"]
+    assert run("fit", sentence, "-o", heavy, *options)[0] is None
+    assert load(heavy).priors.v.df == 3
+    other = sorted(sentence.parent.glob("*.flac"))[1]
+    error, printed = run(
+        "compare", model_file, heavy, "--on", sentence, other, "--segments", 6, "--temperatures", 5
+    )
+    assert error is None
+    assert all(name in printed.out for name in ("heavy.nc", "small.nc", "Gaussian", "bits"))
+
+
+def test_reproduce_writes_a_whole_report_and_resumes(run, model_file, sentence, tmp_path):
+    for index, source in enumerate(sorted(sentence.parent.glob("*.flac"))[:4]):
+        target = tmp_path / f"in/<b>{index % 2}/<script>{index}.flac"
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, target)
+        labels = source.with_suffix(".lab").read_text().replace(" a\n", " $<i>\\x$\n")
+        target.with_suffix(".lab").write_text(labels)
+    out = tmp_path / "out"
+    arguments = [
+        "reproduce",
+        tmp_path / "in",
+        "-o",
+        out,
+        "--quick",
+        "--steps",
+        10,
+        "--model",
+        model_file,
+    ]
+    assert run(*arguments)[0] is None
+    page, results = (
+        (out / "report.html").read_text(),
+        json.loads((out / "results.json").read_text()),
+    )
+    assert all(
+        (out / f"figure{n}.{suffix}").stat().st_size > 5000
+        for n in "1234"
+        for suffix in ("png", "pdf")
+    )
+    assert page.count('<td class="verdict') == len(results["claims"]) == 15
+    assert not any(text in page for text in ("<script>", "<i>", "<b>", 'src="http', 'src="figure'))
+    assert all(text in page for text in ("TIMIT", "left out", "<audio"))
+    np.testing.assert_array_equal(load(out / "model.nc").B, load(model_file).B)
+
+    kept = {path: path.stat().st_mtime_ns for path in (out / "fits").iterdir()}
+    next(iter(kept)).unlink()
+    for path in (tmp_path / "in").rglob("*.lab"):
+        path.unlink()
+    assert run(*arguments)[0] is None
+    again = json.loads((out / "results.json").read_text())
+    assert [path.stat().st_mtime_ns == at for path, at in kept.items()] == [False] + [True] * 4
+    assert again["study"] == results["study"]
+    assert "coloured by time" in (out / "report.html").read_text()
+
+
+@pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")
+def test_diagnose_writes_the_posterior_and_its_report(run, model_file, sentence, tmp_path):
+    options = ["--model", model_file, "--segments", 2, "--draws", 200]
+    assert run("diagnose", sentence, "-o", tmp_path, *options)[0] is None
+    v = xr.load_datatree(tmp_path / "posterior.nc", engine="h5netcdf")["posterior"]["v"]
+    assert dict(v.sizes) == {"chain": 4, "draw": 200, "segment": 2, "density_component": 5}
+    laplace, student = json.loads((tmp_path / "results.json").read_text())["starts"].values()
+    assert max(laplace["spread"][-1]) < 0.1 < min(laplace["spread"][0])
+    assert max(student["chain_shift"]) < 1
+    assert (tmp_path / "report.html").read_text().count("<img") == 6
+
+
+def wait_for(pattern, folder, process):
+    while not list(folder.glob(pattern)):
+        assert process.poll() is None
+        time.sleep(0.01)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="signals and file size limits")
+class TestFailures:
+    def test_a_killed_or_interrupted_fit_resumes_to_the_same_model(self, run, sentence, tmp_path):
+        arguments, model = ["fit", str(sentence), *TINY, "--steps", "600", "-o"], tmp_path / "m.nc"
+        model.write_text("earlier")
+        for stop in (signal.SIGKILL, signal.SIGINT):
+            with subprocess.Popen([COMMAND, *arguments, model], stderr=subprocess.PIPE) as process:
+                wait_for("*.checkpoint", tmp_path, process)
+                while b"density" not in process.stderr.read1():
+                    assert process.poll() is None
+                process.send_signal(stop)
+                assert b"Traceback" not in process.communicate()[1]
+            assert process.returncode
+            assert model.read_text() == "earlier"
+        for output in (model, tmp_path / "whole.nc"):
+            assert run(*arguments, output)[0] is None
+        np.testing.assert_array_equal(load(model).B, load(tmp_path / "whole.nc").B)
+
+    def test_a_killed_encode_leaves_the_earlier_file(self, run, model_file, sentence, tmp_path):
+        output = tmp_path / "out/codes.nc"
+        arguments = ["encode", sentence, "--model", model_file, "-o", output, "--hop-ms"]
+        run(*arguments, "50")
+        before = output.read_bytes()
+        with subprocess.Popen([COMMAND, *arguments, "0.125"]) as process:
+            wait_for(".*.partial", output.parent, process)
+            process.kill()
+        assert output.read_bytes() == before
+        assert run(*arguments, "40")[0] is None
+        assert list(output.parent.iterdir()) == [output]
+
+    @pytest.mark.parametrize("room", [10_000, 2_000_000], ids=["at once", "while appending"])
+    def test_a_full_disk_gets_one_line(self, model_file, sentence, tmp_path, room):
+        output = tmp_path / "out/codes.nc"
+        output.parent.mkdir()
+        output.write_text("earlier")
+        arguments = [
+            COMMAND,
+            "encode",
+            sentence,
+            "--model",
+            model_file,
+            "-o",
+            output,
+            "--hop-ms",
+            "0.25",
+        ]
+        limited = f"import os, resource, sys; resource.setrlimit({resource.RLIMIT_FSIZE}, ({room},) * 2); os.execv(sys.argv[1], sys.argv[1:])"
+        environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
+        result = subprocess.run(
+            [sys.executable, "-c", limited, *arguments],
+            capture_output=True,
+            text=True,
+            env=environment,
+        )
+        assert (result.returncode, result.stderr) == (1, f"denscomp: {output}: File too large\n")
+        assert [path.read_text() for path in output.parent.iterdir()] == ["earlier"]

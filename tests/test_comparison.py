@@ -1,0 +1,159 @@
+"""Learning by marginal likelihood, the baselines, and the ranking of models."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import scipy.stats
+import soundfile
+from numpyro.infer import Predictive
+from sklearn.mixture import GaussianMixture as PeerMixture
+
+from denscomp import analysis
+from denscomp.analysis.baselines import fit_mixture, fit_scale_mixture
+from denscomp.analysis.comparison import clustered_standard_error, rank, snr_db
+from denscomp.inference import Settings, approximation, denoise, encode, fit
+from denscomp.inference.batches import double_precision
+from denscomp.inference.corpus import load_corpus
+from denscomp.inference.marginal_learning import Parameters, evidence_gradient
+from denscomp.models import load_pretrained
+from denscomp.sound import InputError, sample_folder
+
+QUICK = {"n_segments": 24, "temperatures": 30, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def world(made_up, as_segments):
+    """A known model, and segments drawn from it."""
+    rng = np.random.default_rng(0)
+    A = rng.normal(size=(12, 16))
+    B = np.column_stack([np.full(16, 0.6), np.linspace(-0.6, 0.6, 16)])
+    model = made_up(A / np.linalg.norm(A, axis=0), B, np.full(16, -0.7))
+    x = Predictive(model, num_samples=1)(jax.random.key(0), n_segments=4000)["x"][0]
+    return model, as_segments(np.asarray(x))
+
+
+def test_the_em_gradient_is_that_of_the_gaussian_marginal(made_up, rng):
+    model = made_up(rng.normal(size=(4, 6)), np.zeros((6, 0))).with_priors(u=dist.Normal())
+    x, point = rng.normal(size=4), Parameters(*model.weights, np.float32(0.5))
+
+    def ours(point, x):
+        segment = approximation.Segment(x, 0.0, jax.numpy.exp(point.log_noise_gain))
+        return evidence_gradient(point, *approximation.solve(point.weights, model.priors, segment))
+
+    def exact(point, x):
+        scaled = point.A * jax.numpy.exp(point.offset)
+        noise = 0.01 * jax.numpy.exp(2 * point.log_noise_gain) * np.eye(4)
+        return dist.MultivariateNormal(np.zeros(4), scaled @ scaled.T + noise).log_prob(x)
+
+    for found, expected in zip(
+        *(double_precision(f)(point, x) for f in (ours, jax.grad(exact))), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_marginal_learning_finds_the_offset_the_noise_and_the_size_of_B(world):
+    truth, segments = world
+    wrong = replace(truth, B=0.5 * truth.B, offset=0 * truth.offset)
+    model = fit(segments, start=wrong, steps=0, marginal_steps=500, freeze="A", progress=False)
+    assert model.offset.mean() == pytest.approx(-0.7, abs=0.15)
+    assert model.priors.noise.scale == pytest.approx(0.1, rel=0.2)
+    np.testing.assert_allclose(
+        np.linalg.norm(model.B, axis=0), np.linalg.norm(truth.B, axis=0), rtol=0.25
+    )
+    assert 0.7 < analysis.prior_energy_ratio(model, segments) < 1.4
+    assert analysis.prior_energy_ratio(wrong, segments) > 2
+
+
+def test_gap_coverage_is_right_only_for_the_true_model(world):
+    truth, segments = world
+    assert analysis.gap_coverage(truth, segments[:1500]) == pytest.approx(0.9, abs=0.03)
+    assert analysis.gap_coverage(truth.with_priors(noise=dist.Normal(0, 2)), segments[:300]) > 0.95
+
+
+def test_compare_finds_the_true_model_and_sees_through_whitening(world):
+    truth, segments = world
+    doubled = replace(truth.front_end, whitening=2 * truth.front_end.whitening)
+    same = replace(truth, front_end=doubled, offset=truth.offset + np.float32(np.log(2)))
+    models = {
+        "loud": replace(truth, B=0.1 * truth.B, offset=truth.offset + 1),
+        "true": truth,
+        "same": same.with_priors(noise=dist.Normal(0, 0.2)),
+    }
+    table = analysis.compare(models, segments[:60], **QUICK)
+    assert set(table.model.values[:2]) == {"true", "same"}
+    assert table.verdict.values[:2].tolist() == ["unresolved", "better than the next"]
+    assert table.lead[0] < 0.01
+    assert table.denoising_db.sel(model="true") > table.denoising_db.sel(model="loud") > 0
+
+
+def test_models_of_different_windows_are_refused(small, pretrained, sentence):
+    with pytest.raises(InputError, match="a takes 32 samples at 8000 Hz; b takes 160"):
+        analysis.compare({"a": small, "b": pretrained}, sentence)
+
+
+def test_errors_are_clustered(rng):
+    speakers = rng.normal(size=10)
+    error = clustered_standard_error(speakers.repeat(30), np.arange(10).repeat(30))
+    assert error == pytest.approx(scipy.stats.sem(speakers))
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"), [(0.01, "better than the next"), (0.06, "unresolved")]
+)
+def test_a_lead_within_the_annealing_error_is_unresolved(error, verdict):
+    rows = {name: {"annealing_error": error} for name in "ab"}
+    assert rank({"b": np.zeros(9), "a": np.full(9, 0.1)}, rows, np.arange(9)).verdict[0] == verdict
+
+
+def test_the_mixtures_are_well_trained():
+    corpus = load_corpus(sample_folder(), Settings(window_ms=2, n_segments=6000))
+    jacobian = np.linalg.slogdet(corpus.front_end.whitening)[1]
+    peer = PeerMixture(8, reg_covar=1e-7, random_state=0).fit(corpus.train.x.astype(float))
+    ours = fit_mixture(corpus, 8).log_likelihood(corpus.held_out).mean() - jacobian
+    assert ours > peer.score(corpus.held_out.x.astype(float)) - 0.05 * 16
+    gaussian = scipy.stats.norm.logpdf(corpus.train.x).sum(axis=1).mean()
+    assert fit_scale_mixture(corpus).log_likelihood(corpus.train).mean() - jacobian > gaussian + 8
+
+
+def test_baselines_join_the_ranking(small, sentence):
+    options = {"steps": 50, "marginal_steps": 30, "n_segments": 1500, "progress": False}
+    baselines = analysis.fit_baselines(sample_folder(), small, **options)
+    table = analysis.compare({"small": small}, sentence, baselines=baselines, **QUICK)
+    assert len(table.model) == 5
+    assert table.bits.sel(model="Gaussian") == 0
+    assert (table.bits.sel(model=["Gaussian scale mixture", "flat sparse coding"]) > 0).all()
+    assert "--marginal-steps" in table.note
+    flat = baselines["flat sparse coding"]
+    assert encode(flat, flat.segments(sentence)[300:305]).converged.all()
+
+
+def test_the_calibrated_model_denoises_and_the_paper_model_rebuilds(pretrained, sentence, rng):
+    clean = soundfile.read(sentence)[0][8000:11000]
+    noise = clean.std() * 10 ** (-5 / 20)
+    noisy = clean + noise * rng.normal(size=len(clean))
+    cleaned = analysis.denoise_recording(load_pretrained("calibrated"), (noisy, 8000), noise)
+    rebuilt = analysis.reconstruct(pretrained, (clean, 8000))
+    assert snr_db(clean[: len(cleaned)], cleaned) > 10
+    assert snr_db(clean[: len(rebuilt)], rebuilt) > 15
+
+
+def test_a_gist_prior_pulls_v_towards_the_gist(small, sentence):
+    segments = small.segments(sentence)[300:320]
+    tight = replace(small, gist=replace(small.gist, spread=np.full(5, 1e-3, "f4")))
+    gist = encode(small, segments, budget=0, sparse=False).v
+    for infer in (encode, denoise):
+        np.testing.assert_allclose(infer(tight, segments, gist_prior=True).v, gist, atol=0.02)
+        assert abs(infer(tight, segments).v - gist).max() > 0.3
+
+
+def test_a_harmonic_unit_turned_up_sounds_its_harmonics(pretrained):
+    units = analysis.pitch_units(pretrained)
+    best = int(units.share.where(units.kind == "harmonic").argmax("density_component"))
+    lag = round(8000 / units.rate.values[best])
+    sounds = [analysis.draw_sound(pretrained, best, value, seconds=2) for value in (-4, 0, 4)]
+    low, middle, high = (np.corrcoef(s[lag:], s[:-lag])[0, 1] for s in sounds)
+    assert abs(high - low) > 0.5
+    assert min(low, high) < middle < max(low, high)

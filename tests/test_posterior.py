@@ -1,0 +1,251 @@
+"""Posteriors and evidence against quadrature, closed forms and simulation-based calibration."""
+
+import warnings
+from dataclasses import replace
+
+import arviz_plots as azp
+import arviz_stats as azs
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import scipy.stats
+import xarray as xr
+from numpyro.infer import Predictive
+from scipy.special import logsumexp
+
+from denscomp.inference import (
+    ConvergenceWarning,
+    convergence,
+    denoise,
+    log_marginal_likelihood,
+    sample_components,
+    sample_posterior,
+)
+from denscomp.inference.evidence import anneal_segments
+from denscomp.inference.posterior import pareto_k
+from denscomp.sound import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")
+DRAWS = ["chain", "draw"]
+
+
+@pytest.fixture(scope="module")
+def speech(small, sentence):
+    segments = small.segments(sentence)
+    return segments[np.argsort(segments.rms)[[20, len(segments) // 2, -20]]]
+
+
+@pytest.fixture(scope="module")
+def posterior(small, speech):
+    return sample_posterior(small, speech, progress=False)
+
+
+def simulate(model, count, seed=0):
+    draws = Predictive(model, num_samples=1)(jax.random.key(seed), n_segments=count)
+    return {name: np.asarray(value[0]) for name, value in draws.items()}
+
+
+def quadrature(model, x):
+    """log p(x) and the mean and deviation of (v, u₁, u₂), on a grid."""
+    v = np.linspace(-12, 12, 241)[:, None, None]
+    steps = np.linspace(-4, 4, 301)
+    u, widths = 0.1 * np.sinh(steps), 0.1 * np.cosh(steps) * (steps[1] - steps[0])
+    first, second = u[:, None], u[None, :]
+    log_p = np.asarray(model.priors.v.log_prob(v)) + np.log(0.1 * np.outer(widths, widths))
+    for value, b in zip((first, second), model.B[:, 0], strict=True):
+        log_p = log_p + np.asarray(model.priors.u.log_prob(value * np.exp(-b * v))) - b * v
+    for sample, row in zip(x, model.A, strict=True):
+        log_p = log_p + np.asarray(
+            model.priors.noise.log_prob(sample - row[0] * first - row[1] * second)
+        )
+    weights = np.exp(log_p - logsumexp(log_p))
+    mean = np.array([(weights * value).sum() for value in (v, first, second)])
+    square = np.array([(weights * value**2).sum() for value in (v, first, second)])
+    return logsumexp(log_p), mean, np.sqrt(square - mean**2)
+
+
+@pytest.mark.parametrize(
+    "priors",
+    [{}, {"u": dist.StudentT(5), "v": dist.Normal(), "noise": dist.StudentT(6, 0, 0.3)}],
+    ids=["Laplace", "Student-t"],
+)
+def test_moments_and_evidence_match_quadrature(made_up, as_segments, priors):
+    A = np.array([[0.8, 0.5], [0.6, 0.5], [0, 0.5], [0, 0.5]])
+    model = made_up(A, np.array([[0.3], [0.15]])).with_priors(
+        **{"noise": dist.Normal(0, 0.3)} | priors
+    )
+    x = np.array([[0.9, 0.5, -0.1, 0.2]])
+    log_evidence, mean, deviation = quadrature(model, x[0])
+
+    draws = sample_posterior(model, as_segments(x), draws=3000, progress=False)["posterior"]
+    draws = np.concatenate([draws["v"].values, draws["u"].values], axis=-1)[:, :, 0]
+    for values, expected in ((draws, mean), ((draws - mean) ** 2, deviation**2)):
+        error = xr.DataArray(values, dims=[*DRAWS, "site"], name="x").azstats.mcse()
+        assert (np.abs(values.mean((0, 1)) - expected) < 4 * error).all()
+
+    scored = log_marginal_likelihood(
+        model, as_segments(x.repeat(16, 0)), progress=False
+    ).log_likelihood
+    assert abs(scored.mean() - log_evidence) < 4 * scored.std() / 4 + 1e-3
+    assert scored.std() < 0.1
+
+
+def test_the_gaussian_case_matches_its_closed_form(made_up, as_segments, rng):
+    A, offset, root = (
+        rng.normal(size=(6, 9)),
+        rng.normal(size=9) / 2,
+        np.tril(0.1 + 0.2 * np.eye(6)),
+    )
+    model = made_up(A, np.zeros((9, 0)), offset).with_priors(
+        u=dist.Normal(), noise=dist.MultivariateNormal(np.zeros(6), scale_tril=root)
+    )
+    whitening = np.diag(rng.uniform(1, 3, 6)).astype("f4")
+    model = replace(model, front_end=replace(model.front_end, whitening=whitening))
+    segments = model.segments(as_segments(rng.normal(size=(2, 6))))
+    prior = np.diag(np.exp(2 * offset))
+    marginal = A @ prior @ A.T + root @ root.T
+    gain = prior @ A.T @ np.linalg.inv(marginal)
+    mean, deviation = segments.x @ gain.T, np.sqrt(np.diag(prior - gain @ A @ prior))
+
+    unwhiten = np.linalg.inv(whitening)
+    exact = scipy.stats.multivariate_normal(cov=unwhiten @ marginal @ unwhiten).logpdf(
+        segments.waveform
+    )
+    found = log_marginal_likelihood(model, segments, temperatures=10, progress=False)
+    np.testing.assert_allclose(found.log_likelihood, exact, atol=1e-3)
+    np.testing.assert_allclose(denoise(model, segments).u, mean, atol=1e-4)
+    for method in ("nuts", "full-rank", "mean-field"):
+        tree = sample_posterior(model, segments, method=method, draws=2000, progress=False)
+        u = tree["posterior"]["u"]
+        assert (abs(u.mean(DRAWS) - mean) < 0.12 * deviation).all()
+        widths = u.std(DRAWS) / deviation
+        assert (widths < 0.8).all() if method == "mean-field" else (abs(widths - 1) < 0.1).all()
+        if method != "nuts":
+            assert ((tree["sample_stats"]["pareto_k"] < 0.7) == (method == "full-rank")).all()
+
+
+@pytest.fixture(scope="module")
+def toy(made_up):
+    rng = np.random.default_rng(1)
+    A = rng.normal(size=(8, 12))
+    return made_up(A / np.linalg.norm(A, axis=0), 0.4 * rng.normal(size=(12, 2)))
+
+
+def calibration_p(truth_model, model, as_segments):
+    """The least p-value for uniform ranks of v, u and |v|, corrected for their number."""
+    truth = simulate(truth_model, 200)
+    options = {
+        "chains": 1,
+        "draws": 19,
+        "thin": 10,
+        "warmup": 100,
+        "init": "zero",
+        "progress": False,
+    }
+    draws = sample_posterior(model, as_segments(truth["x"]), **options)["posterior"]
+
+    def statistics(values):
+        v, u = np.asarray(values["v"]), np.asarray(values["u"])
+        return np.concatenate([v, np.abs(v), u[..., :2], np.abs(u).sum(-1, keepdims=True)], -1)
+
+    ranks = (statistics(draws)[0] < statistics(truth)).sum(axis=0)
+    p = [scipy.stats.chisquare(np.bincount(column // 4, minlength=5)).pvalue for column in ranks.T]
+    return min(p) * len(p)
+
+
+def test_simulation_based_calibration_passes(toy, as_segments):
+    assert calibration_p(toy, toy, as_segments) > 0.01
+
+
+def test_calibration_fails_on_a_planted_error(toy, as_segments):
+    with_c = replace(toy, offset=toy.offset + np.float32(np.log(0.5**0.5)))  # eq. 4's constant c
+    assert calibration_p(toy, with_c, as_segments) < 1e-3
+
+
+def test_forward_and_reverse_annealing_agree(toy):
+    truth = simulate(toy, 48)
+    forward, reverse = (anneal_segments(toy, truth["x"], 250, 0, known) for known in (None, truth))
+    assert abs((reverse - forward).mean()) / (8 * np.log(2)) < 0.02
+
+
+def test_the_defaults_converge_on_speech(posterior):
+    mixing = convergence(posterior)
+    assert mixing.ess.min() >= 400
+    assert mixing.r_hat.max() <= 1.02
+    assert mixing.divergent.max() < 0.005
+
+
+def test_the_groups_hold_what_they_say(small, speech, posterior):
+    draws = posterior["posterior"]
+    assert draws["v"].dims == ("chain", "draw", "segment", "density_component")
+    residual = speech.x - draws["u"].values @ small.A.T
+    likelihood = scipy.stats.norm(0, 0.1).logpdf(residual).sum(-1)
+    np.testing.assert_allclose(posterior["log_likelihood"]["x"], likelihood, atol=0.01)
+    prior = scipy.stats.laplace.logpdf(draws["v"]).sum(-1)
+    np.testing.assert_allclose(posterior["log_prior"]["v"], prior, atol=1e-3)
+    np.testing.assert_array_equal(posterior["observed_data"]["x"], speech.x)
+    assert scipy.stats.kstest(posterior["prior"]["v"].values.ravel(), "laplace").pvalue > 1e-3
+    # Replicates redraw u, so they do not echo the loud segment.
+    assert (
+        abs(posterior["posterior_predictive"]["x"][:, :, 2].mean(DRAWS)).max()
+        < 0.1 * abs(speech.x[2]).max()
+    )
+
+
+def test_arviz_reads_it(posterior, tmp_path):
+    posterior.to_netcdf(tmp_path / "p.nc", engine="h5netcdf")
+    tree = xr.load_datatree(tmp_path / "p.nc", engine="h5netcdf")
+    one, few = tree.sel(segment=1), {"density_component": [0, 1]}
+    assert len(azs.summary(tree, var_names=["v"])) == 15
+    assert len(azs.psense_summary(one, var_names=["v"], prior_var_names=["v"])) == 5
+    plots = [
+        azp.plot_trace(tree, var_names=["v"], coords=few),
+        azp.plot_trace_dist(one, var_names=["v"], coords=few),
+        azp.plot_rank(one, var_names=["v"], coords=few),
+        azp.plot_ppc_dist(one, num_samples=5),
+        azp.plot_energy(one),
+        azp.plot_psense_dist(one, var_names=["v"], prior_var_names=["v"], coords=few),
+    ]
+    assert all(plot.viz["figure"].item().axes for plot in plots)
+    plt.close("all")
+
+
+def test_chains_from_their_own_starts_agree(small, speech, posterior):
+    starts = ["gist", "zero", "random:3", "local-variance"]
+    tree = sample_posterior(small, speech, init=starts, omit=["u", "prior"], progress=False)
+    assert convergence(tree).r_hat.max() < 1.02
+    assert "u" not in tree["posterior"]
+    assert "prior" not in tree.children
+    far = np.full((4, 3, 5), 6.0) * np.array([1, 1, -1, -1])[:, None, None]
+    begun = sample_posterior(small, speech, init=far, warmup=1, draws=8, thin=1, progress=False)
+    first = begun["posterior"]["v"].isel(draw=0).mean(["segment", "density_component"])
+    assert first[:2].min() > first[2:].max()
+
+
+def test_a_segment_that_falls_short_is_named(small, speech):
+    with pytest.warns(ConvergenceWarning, match=r"segment 0 \(ESS \d+.*segment 2"):
+        sample_posterior(small, speech, warmup=1, draws=8, thin=1, progress=False)
+    with warnings.catch_warnings(action="error", category=ConvergenceWarning):
+        sample_posterior(small, speech[1], progress=False)
+
+
+def test_a_posterior_too_large_for_memory_is_refused(pretrained, sentence):
+    with pytest.raises(InputError, match="GiB"):
+        sample_posterior(pretrained, pretrained.segments(sentence, hop_ms=1))
+
+
+@pytest.mark.parametrize("k", [0.2, 0.9])
+def test_pareto_k_finds_a_known_tail(rng, k):
+    assert pareto_k(-k * np.log(rng.random(40_000))) == pytest.approx(k, abs=0.2)
+
+
+def test_the_posterior_of_B_narrows_with_more_sound(small, sentence):
+    segments = small.segments(sentence)
+    few, many = (
+        sample_components(small, segments[::step], steps=400, progress=False)["posterior"]["B"]
+        for step in (16, 1)
+    )
+    assert many.shape == (1, 200, 40, 5)
+    assert many.std(DRAWS).mean() < 0.6 * few.std(DRAWS).mean()
