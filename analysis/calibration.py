@@ -29,8 +29,8 @@ def predictive_checks(posterior: xr.DataTree) -> xr.Dataset:
     `p` is the share of replicates above the observation, and is near 0 or 1 where the model fails.
     """
 
-    def statistics(x: xr.DataArray) -> xr.DataArray:
-        x = x.astype(float)
+    def statistics(group: str) -> xr.DataArray:
+        x = posterior[group].dataset["x"].astype(float)
         energy = (x**2).mean("lag")
         values = {
             "energy (dB)": 10 * energy.pipe(np.log10),
@@ -39,8 +39,8 @@ def predictive_checks(posterior: xr.DataTree) -> xr.Dataset:
         }
         return xr.Dataset(values).to_dataarray("statistic")
 
-    observed = statistics(posterior["observed_data"]["x"])
-    replicates = statistics(posterior["posterior_predictive"]["x"])
+    observed = statistics("observed_data")
+    replicates = statistics("posterior_predictive")
     draws = ["chain", "draw"]
     return xr.Dataset(
         {

@@ -17,8 +17,8 @@ from .code_measures import sparseness, usage
 DENOISING_SNR_DB = 5.0
 LEAST_CLUSTERS = 5
 MAP_NOTE = (
-    "Models learned by MAP are not calibrated, so this ranks how they were learned as much as their "
-    "priors. For a fair comparison, fit each with marginal_steps (--marginal-steps)."
+    "Models learned by MAP are not calibrated, so this ranks how they were learned as much as "
+    "their priors. For a fair comparison, fit each with marginal_steps (--marginal-steps)."
 )
 
 

@@ -173,7 +173,8 @@ def draw_ellipses(
 def _title(index: int, units: xr.Dataset | None) -> str:
     if units is None or units.kind[index] == "none":
         return str(index)
-    return f"{index}: {units.kind.values[index].removeprefix('type-')}, {units.rate.values[index]:.0f} Hz"
+    kind = units.kind.values[index].removeprefix("type-")
+    return f"{index}: {kind}, {units.rate.values[index]:.0f} Hz"
 
 
 def _window_ms(model: FittedModel) -> float:

@@ -6,6 +6,7 @@ import xarray as xr
 from jaxtyping import Float
 
 SPECTRUM_OVERSAMPLING = 8
+DEAD_NORM = 1e-6
 
 
 def power_spectra(
@@ -54,9 +55,10 @@ def effective_rank(B: Float[np.ndarray, "sparse density"]) -> float:
 def redundancy(B: Float[np.ndarray, "sparse density"]) -> float:
     """The mean absolute cosine between each column and the one most like it."""
     unit = directions(B)
-    return float(np.abs(unit.T @ unit - np.eye(unit.shape[1])).max(axis=0).mean())
+    return float(np.abs(unit.T @ unit * (1 - np.eye(unit.shape[1]))).max(axis=0).mean())
 
 
 def directions(matrix: np.ndarray) -> np.ndarray:
-    """Unit columns. A column of zeros stays zero."""
-    return matrix / (np.linalg.norm(matrix, axis=0) + 1e-30)
+    """Unit columns. One that has decayed to nothing has no direction, and becomes zero."""
+    norms = np.linalg.norm(matrix, axis=0)
+    return matrix / np.where(norms > DEAD_NORM, norms, np.inf).astype(norms.dtype)

@@ -89,7 +89,7 @@ def _map(report: Report, model: FittedModel, segments: Segments, posterior: xr.D
         "marginals",
         plots.plot_marginals(codes, posterior),
         "The MAP v comes from the projection Aᵀx, which overstates u and ignores the noise. So it "
-        "need not lie near the posterior's centre, least of all in segments quieter than the noise.",
+        "need not lie near the posterior's centre, least of all in segments under the noise.",
     )
     quantiles = {site: check["quantile"] for site, check in checks.items()}
     report.figure(
@@ -164,8 +164,8 @@ def _starts(
             "Largest shift",
         ],
         rows,
-        "Two NUTS chains start from the gist, and two at random. They agree if R-hat is near 1. The "
-        "shift between their means of v is in posterior standard deviations.",
+        "Two NUTS chains start from the gist, and two at random. They agree if R-hat is near 1. "
+        "The shift between their means of v is in posterior standard deviations.",
     )
     return results
 

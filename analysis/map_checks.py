@@ -19,7 +19,7 @@ def map_against_posterior(codes: xr.Dataset, posterior: xr.DataTree, site: str =
     """For each coefficient: the MAP's `quantile` in its marginal, and its `distance` in standard
     deviations; whether it is `zero`; and whether zero is `supported` by the central 90% interval.
     """
-    draws = posterior["posterior"][site]
+    draws = posterior["posterior"].dataset[site]
     value = xr.DataArray(codes[site].values, dims=draws.dims[2:])
     above_zero = (draws > 0).mean(DRAWS)
     return xr.Dataset(

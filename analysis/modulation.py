@@ -65,7 +65,7 @@ def speech_modulation(segments: Segments, bandwidth: float = BANDWIDTH_HZ) -> xr
     """The mean modulation spectrum of the segments' log spectrograms, about their average."""
     power = spectrograms(segments[~segments.silent].x, segments.rate, bandwidth)
     floor = power.max(["frequency", "time"]) * 10 ** (-RANGE_DB / 10)
-    log_power = power.clip(min=floor).pipe(np.log)
+    log_power = xr.ufuncs.log(power.clip(min=floor))
     return modulation_spectrum(log_power - log_power.mean("item"), average=True)
 
 
@@ -96,7 +96,7 @@ def modulation_match(components: xr.DataArray, speech: xr.DataArray) -> dict[str
     of mass, under its peak. `divergence` compares whole spectra (Jensen-Shannon, in bits).
     """
     centres = centres_of_mass(components)
-    decibels = 10 * (speech / speech.max()).pipe(np.log10)
+    decibels = 10 * xr.ufuncs.log10(speech / speech.max())
     at_centres = decibels.interp(spectral=centres.spectral, temporal=centres.temporal)
     population = components.mean("density_component")
     return {

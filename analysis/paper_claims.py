@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from .claims import Claim, spread, verdict
+from .modulation import centres_of_mass, component_modulation
 from .paper_findings import GIST, Findings, SeedFindings
 from .pitch_units import KINDS, count_kinds
 from .study import PAPER_STARTS, outcome_table
@@ -26,7 +27,7 @@ def paper_claims(findings: Findings) -> list[Claim]:
     return [
         _principal_components(findings.seeds),
         *_pitch_units(findings),
-        *_modulation(findings.seeds),
+        *_modulation(findings),
         *(gist_claim(table, gain) for gain in GIST_GAINS),
         *_phones(findings.seeds),
         _smoothness(findings.seeds),
@@ -119,7 +120,13 @@ def _pitch_units(findings: Findings) -> list[Claim]:
     ]
 
 
-def _modulation(seeds: list[SeedFindings]) -> list[Claim]:
+def _modulation(findings: Findings) -> list[Claim]:
+    seeds, budget = findings.seeds, findings.outcomes[0].arm.budget
+    limited = [
+        (centres_of_mass(component_modulation(outcome.model)).spectral < 0.9).mean()
+        for outcome in findings.outcomes
+        if (outcome.arm.start, outcome.arm.budget) == (GIST, budget)
+    ]
     under = np.array([(seed.centres.spectral < 0.9).mean() for seed in seeds])
     narrow = np.array([(seed.narrow_centres.spectral < 0.9).mean() for seed in seeds])
     top = [seed.centres > seed.centres.quantile(2 / 3) for seed in seeds]
@@ -129,7 +136,8 @@ def _modulation(seeds: list[SeedFindings]) -> list[Claim]:
             "Centres of mass have a low spectral modulation",
             "under 0.9 cycles/kHz",
             f"{spread(under, '.0%')} lie under it; {spread(narrow, '.0%')} with a spectrogram "
-            "whose filters are half as wide",
+            f"whose filters are half as wide; {spread(np.array(limited), '.0%')} when learned from "
+            f"the gist in {budget} steps",
             "90% of them on average. Partly: half.",
             verdict(fully=under.mean() >= 0.9, partly=under.mean() >= 0.5),
         ),

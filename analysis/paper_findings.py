@@ -220,7 +220,7 @@ def _unseen_recordings(source: Source) -> list[Recording]:
 def _labelled_recordings(
     source: Source, labelled: Audio | None, unseen: list[Recording]
 ) -> tuple[list[Recording], str]:
-    """Labelled speech, from outside the training set where there is any, and a note that says so."""
+    """Labelled speech, from outside the training set where there is any, and a note on it."""
 
     def with_labels(audio: Audio) -> list[Recording]:
         found = source.load().front_end.open(audio, channel=source.channel)

@@ -57,7 +57,7 @@ def reproduce(
     report = Report("Replication of Bumbacher & Ming's pitch-sensitive components", folder)
     check_writable(Path(folder) / "model.nc")
     speech = sample_folder() if audio is None else audio
-    source = Source(speech, chosen, held_out, model and model.front_end, channel)
+    source = Source(speech, chosen, held_out, model.front_end if model else None, channel)
     findings = find(source, Path(folder) / "fits", extent, model, labelled, tier, progress)
 
     claims = paper_claims(findings)
@@ -117,7 +117,8 @@ def _components(report: Report, findings: Findings) -> None:
 
 
 def _pitch(report: Report, findings: Findings) -> None:
-    model, units = findings.seeds[0].model, findings.seeds[0].units
+    richest = max(findings.seeds, key=lambda seed: count_kinds(seed.units)[KINDS[2]])
+    model, units = richest.model, richest.units
     report.heading("Pitch units, and figure 5")
     second, first = (np.flatnonzero(units.kind == kind) for kind in KINDS[:0:-1])
     shown = [j for kind in (second, first) for j in kind[np.argsort(-units.share.values[kind])]]
@@ -125,7 +126,7 @@ def _pitch(report: Report, findings: Findings) -> None:
         report.figure(
             "figure5",
             component_plots.plot_am_units(model, units, shown[:3]),
-            f"The model has {len(second)} type-II units, and type-I units fill any spare panels. "
+            f"From the seed with most type-II units: {len(second)}. Type I fills spare panels. "
             "Below each are its two strongest sparse components under 500 Hz, and their weighted "
             "sum. In a type-II unit these stand out, and share the rate of the stripes above.",
         )
@@ -147,7 +148,7 @@ def _pitch(report: Report, findings: Findings) -> None:
         "The same criteria on components planted over this model's A, with 30% of their energy "
         "in noise. Only the first three kinds have a pitch.",
     )
-    scores = findings.stability
+    scores, units = findings.stability, findings.seeds[0].units
     report.table(
         ["Component", "Kind", "Rate (Hz)", "Share of energy", "p", "Stability"],
         [
@@ -182,7 +183,7 @@ def _starts(report: Report, findings: Findings) -> None:
         study_plots.plot_modulation_centres(findings.speech, centres, reference=GIST),
         "Centres of mass of the components' modulation spectra, over that of held-out speech, for "
         f"models learned with {first.budget} steps from each start. If the gist matters, the "
-        "squares lie on darker ground than the dots. The dotted line is the paper's 0.9 cycles/kHz.",
+        "squares lie on darker ground than the dots. The dotted line is the paper's bound.",
     )
     table = outcome_table(findings.outcomes)
     report.figure(
@@ -248,7 +249,7 @@ def _path(report: Report, findings: Findings) -> None:
         "figure4",
         code_plots.plot_trajectory(excerpt, v),
         "The three most varying coefficients, as the window slides one sample at a time over the "
-        "sound at the right. A smooth code moves in small steps, so that the colours stay in order.",
+        "sound at the right. A smooth code moves in small steps, so the colours stay in order.",
     )
     report.image(
         "figure4.gif",

@@ -116,7 +116,9 @@ def initialisation_study(
     Returns:
         The measures of `score_model` along `arm`.
     """
-    source = Source(audio, resolve_settings(settings, model), held_out, model and model.front_end)
+    source = Source(
+        audio, resolve_settings(settings, model), held_out, model.front_end if model else None
+    )
     variants: Mapping[str, Priors | None] = priors or {"": None}
     arms = [
         Arm(seed, start, budget, *variant)

@@ -1,4 +1,4 @@
-"""The calibrated model on held-out speakers: as a generator, as a denoiser, and with a gist prior."""
+"""The calibrated model on held-out speakers: as a generator and denoiser, and with a gist prior."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -83,7 +83,7 @@ def denoising(train: Path, test: Path) -> Iterator[list]:
 
 
 def gist_prior(train: Path, test: Path) -> Iterator[list]:
-    """On resynthesised speech, whose f0 is known. The true v is the posterior mean without noise."""
+    """On resynthesised speech, whose f0 is known. The true v is that inferred without noise."""
     model = load_pretrained("calibrated")
     speech = {
         side: [resynthesise(utterance) for utterance in track_f0(folder, most_minutes=minutes)]

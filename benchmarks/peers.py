@@ -224,7 +224,8 @@ def posterior(model: FittedModel, train: Segments, test: Segments) -> list[str]:
 
     v, theirs = timed(lambda: [both(x) for x in segments.x])
     their_ess = min(effective_sample_size(draws).min() for draws in v)
-    notes = f"ESS {our_ess:.0f} in {ours:.0f} s, against {their_ess:.1f} in {theirs:.0f} s; first call {compiling:.0f} s"
+    notes = f"ESS {our_ess:.0f} in {ours:.0f} s, against {their_ess:.1f} in {theirs:.0f} s; "
+    notes += f"first call {compiling:.0f} s"
     return row(
         "Posterior of 16 segments",
         "NumPyro NUTS, non-centred",

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from ..models import Priors
 from ..models.fitted import Weights
@@ -53,7 +53,7 @@ class State(NamedTuple):
 class Segment(NamedTuple):
     """One segment's data.
 
-    The noise is its prior's times `noise_gain`, plus Gaussian noise of the covariance `added_noise`.
+    The noise is its prior's times `noise_gain`, plus Gaussian noise of covariance `added_noise`.
     """
 
     x: Any
@@ -213,7 +213,7 @@ def _gaussian(site: Site) -> dist.Normal:
 
 
 def _tilted(prior: dist.Distribution, site: Site, mean: Array, variance: Array) -> tuple:
-    """Points and log weights that integrate the marginal with the true prior in its site's place."""
+    """Points and log weights that integrate the marginal, with the prior in its site's place."""
     points = mean + jnp.sqrt(variance) * _NODES
     return points, _LOG_WEIGHTS + prior.log_prob(points) - _gaussian(site).log_prob(points)
 
@@ -239,7 +239,7 @@ def _match(
     return Site(precision, site.shift + target * total - mean / variance)
 
 
-def _noise_moments(noise: dist.Distribution, site: Site, gain: ArrayLike) -> tuple[Array, Array]:
+def _noise_moments(noise: dist.Distribution, site: Site, gain: Array) -> tuple[Array, Array]:
     if noise.event_shape:
         return gain * jnp.asarray(noise.mean), gain**2 * jnp.asarray(noise.covariance_matrix)
     return gain * site.shift / site.precision, jnp.diag(gain**2 / site.precision)

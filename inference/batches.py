@@ -5,14 +5,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function: TypeAlias = Callable[..., Any]
 
 TOLERANCE = 0.01
 """How far above its optimum, in nats, a converged segment may lie."""
@@ -38,7 +38,7 @@ def compiled(*static: str) -> Callable[[Function], Function]:
             with jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        return cast(Function, jax.jit(precise, static_argnames=static))
+        return jax.jit(precise, static_argnames=static)
 
     return decorate
 

@@ -1,6 +1,7 @@
 """A variational posterior over the density components B."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -39,7 +40,7 @@ def sample_components(
     check_range("the model's n_density", model.n_density, 1)
     check_range("draws and steps", min(draws, steps), 1)
     start = {"B": model.B, "v": encode(model, segments, sparse=False).v.values}
-    options = {"priors": model.priors, "n_density": model.n_density}
+    options: dict[str, Any] = {"priors": model.priors, "n_density": model.n_density}
     free_B = partial(hierarchical_model, model.A, None, model.offset, segments.x, **options)
     stage = handlers.block(handlers.condition(free_B, {"u": segments.x @ model.A}), hide=["x"])
 

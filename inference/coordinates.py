@@ -71,12 +71,12 @@ class Target(NamedTuple):
         scale = jnp.exp(log_scale(v, self.weights.B, self.weights.offset))
         return {"v": v, "u": z * soft_minimum(scale, self.frame.resolution)}
 
-    def position(self, u: Array, v: Array) -> Array:
+    def position(self, u: ArrayLike, v: ArrayLike) -> Array:
         scale = jnp.exp(log_scale(v, self.weights.B, self.weights.offset))
-        point = jnp.concatenate([u / soft_minimum(scale, self.frame.resolution), v], axis=-1)
+        point = jnp.hstack([u / soft_minimum(scale, self.frame.resolution), v])
         return solve_triangular(self.frame.axes.T, (point - self.frame.centre).T).T
 
-    def with_v(self, position: Array, v: Array) -> Array:
+    def with_v(self, position: Array, v: ArrayLike) -> Array:
         """The positions that have this v, and whose u lies as far from its centre as before."""
         split = len(self.weights.B)
         moved = solve_triangular(

@@ -1,6 +1,8 @@
 """The segments that a fit learns from and is checked on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,24 +52,13 @@ def load_corpus(
     """
     cutter = front_end or FrontEnd.create(settings.rate, settings.window_ms)
     counts = settings.n_segments, HELD_OUT_SEGMENTS
-    if isinstance(audio, Segments) and held_out is None:
+    opened = partial(cutter.open, level=level, channel=channel)
+    if held_out is not None:
+        parts = _draw_apart(cutter, opened, (audio, held_out), counts)
+    elif isinstance(audio, Segments):
         parts = split_segments(audio, HELD_OUT_SEGMENTS)
-    elif held_out is None:
-        parts = draw_split(cutter, cutter.open(audio, level=level, channel=channel), counts)
     else:
-        kept_out: set = set()
-        drawn = []
-        for sound, count in ((held_out, counts[1]), (audio, counts[0])):
-            if not isinstance(sound, Segments):
-                # A held-out folder may lie inside the training folder.
-                found = cutter.open(sound, level=level, channel=channel)
-                found = [r for r in found if not (r.path and r.path.resolve() in kept_out)]
-                if not found:
-                    raise InputError("every recording is held out, so none is left to learn from")
-                kept_out |= {r.path.resolve() for r in found if r.path}
-                sound = cutter.draw(found, count)
-            drawn.append(sound)
-        parts = drawn[1], drawn[0]
+        parts = draw_split(cutter, opened(audio), counts)
     train, held = (part[~part.silent] if part.silent.any() else part for part in parts)
     for part, least in zip((train, held), LEAST_SEGMENTS, strict=True):
         if (part.rate, part.waveform.shape[1]) != (cutter.rate, cutter.window):
@@ -83,6 +74,24 @@ def load_corpus(
     if front_end is None and settings.whiten:
         cutter = replace(cutter, whitening=fit_whitening(train.waveform))
     return Corpus(cutter, *(part.whitened_by(cutter.whitening) for part in (train, held)))
+
+
+def _draw_apart(
+    cutter: FrontEnd, opened: Callable, sounds: tuple[Any, Any], counts: tuple[int, int]
+) -> tuple[Segments, Segments]:
+    """Training and held-out segments. The held-out files may lie inside the training folder."""
+    train, held_out = sounds
+    held_files = set()
+    if not isinstance(held_out, Segments):
+        recordings = opened(held_out)
+        held_files = {r.path.resolve() for r in recordings if r.path}
+        held_out = cutter.draw(recordings, counts[1])
+    if not isinstance(train, Segments):
+        recordings = [r for r in opened(train) if not (r.path and r.path.resolve() in held_files)]
+        if not recordings:
+            raise InputError("every recording is held out, so none is left to learn from")
+        train = cutter.draw(recordings, counts[0])
+    return train, held_out
 
 
 def loud_rows(segments: Segments, least_rms: float) -> np.ndarray:

@@ -101,7 +101,11 @@ def encode_chunks(
             },
             attrs=weights.attrs | attrs | {"gain": segments.gain[0]},
         )
-        yield codes.assign(x=(("time", "lag"), segments.x), **weights) if keep_segments else codes
+        yield (
+            codes.assign(weights).assign(x=(("time", "lag"), segments.x))
+            if keep_segments
+            else codes
+        )
 
 
 def _variables(site: str, dimension: str, solution: Solution, sounding: np.ndarray) -> dict:

@@ -34,8 +34,8 @@ def log_marginal_likelihood(
     """Each segment's `log_likelihood`, in nats, as a density of its waveform before whitening.
 
     So models with different whitening compare fairly. The estimate is a lower bound in expectation.
-    `annealing_error` is the variance of the chains' log weights over two, which is how far a single
-    chain falls short if those are Gaussian. The gist is never a prior here: it has seen the segment.
+    `annealing_error` is half the variance of the chains' log weights, which is how far one chain
+    falls short if those are Gaussian. The gist is never a prior here: it has seen the segment.
     """
     segments = model.segments(audio)
     log_weights = anneal_segments(model, segments.x, temperatures, seed, progress=progress)

@@ -83,8 +83,13 @@ def resolve_settings(
         check_range("without a starting model, steps", given.get("steps", 1), 1)
         return Settings(**given)
     n_lags, n_sparse = start.A.shape
-    sizes = {"rate": start.rate, "window_ms": 1000 * n_lags / start.rate, "n_sparse": n_sparse}
-    settings = Settings(**(sizes | {"n_density": start.n_density} | given))
+    sizes: dict[str, Any] = {
+        "rate": start.rate,
+        "window_ms": 1000 * n_lags / start.rate,
+        "n_sparse": n_sparse,
+    }
+    sizes["n_density"] = start.n_density
+    settings = Settings(**(sizes | given))
     if (settings.rate, settings.window, settings.sparse_size) != (start.rate, n_lags, n_sparse):
         raise InputError(f"the rate, window and n_sparse must be those of the start, {start!r}")
     if "B" in settings.freeze and settings.n_density != start.n_density:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from ..models import Priors
 
@@ -19,7 +19,7 @@ def is_tuned_for_u(priors: Priors) -> bool:
     return _is_centred(priors.u, dist.Laplace) and gaussian
 
 
-def shrink(value: Array, threshold: ArrayLike) -> Array:
+def shrink(value: Array, threshold: Array) -> Array:
     return value - jnp.clip(value, -threshold, threshold)
 
 

@@ -60,7 +60,7 @@ def run_nuts(
                 },
             )
 
-        kept = jax.lax.scan(draw, state, jnp.arange(-1, draws))[1]
+        kept: tuple = jax.lax.scan(draw, state, jnp.arange(-1, draws))[1]
         return jax.tree.map(lambda values: values[1:], kept)
 
     return jax.vmap(chain)(starts, jax.random.split(key, len(starts)))

@@ -149,7 +149,7 @@ def _nuts(
 ) -> tuple[Array, dict]:
     positions, statistics = run_nuts(priors, target, first, key, warmup, draws, thin or 1)
     if thin is None and target.weights.B.size:
-        v = np.moveaxis(target.latents(positions)["v"], -1, 0)
+        v = np.moveaxis(np.asarray(target.latents(positions)["v"]), -1, 0)
         shortfall = AIMED_ESS_SHARE * v[0].size / _mixing(v)[0].min()
         if not shortfall <= 1:
             thin = math.ceil(min(MOST_THINNING, 1.3 * shortfall))
@@ -166,8 +166,8 @@ def _vi(
     if method == "mean-field":
         latents, target = target.latents(first), factorised(target)
         first = target.position(**latents)
-    positions, ratios = run_vi(priors, target, first[0], key, method == "full-rank", draws)
-    ratios = np.asarray(ratios, np.float64)[None]
+    positions, log_ratios = run_vi(priors, target, first[0], key, method == "full-rank", draws)
+    ratios = np.asarray(log_ratios, np.float64)[None]
     k = pareto_k(ratios[0])
     return (
         target,
@@ -234,8 +234,8 @@ def _check_size(
     size = 4 * count * draws * (numbers + (latent + n_lags) * ("prior" not in omit))
     if size > MOST_BYTES:
         raise InputError(
-            f"the posterior of {count} segments would take {size / 2**30:.1f} GiB, and the limit is "
-            f"{MOST_BYTES / 2**30:g}: take fewer segments, keep fewer draws, or omit {_OMISSIBLE}"
+            f"the posterior of {count} segments would take {size / 2**30:.1f} GiB, and the limit "
+            f"is {MOST_BYTES / 2**30:g}: take fewer segments or draws, or omit {_OMISSIBLE}"
         )
 
 
@@ -269,7 +269,7 @@ def _warn_of_shortfalls(tree: xr.DataTree) -> None:
     if "pareto_k" in statistics:
         faults = {
             index: f"Pareto k {k:.2f}"
-            for index, k in enumerate(statistics["pareto_k"].values)
+            for index, k in enumerate(np.asarray(statistics["pareto_k"]))
             if not k <= MOST_PARETO_K
         }
         advice = "the variational posterior is too narrow to trust; check it with NUTS"

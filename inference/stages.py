@@ -24,9 +24,8 @@ class Stage(NamedTuple):
 
     def energy(self, value: ArrayLike) -> Float[Array, " segment"]:
         """Each segment's negative log density with `value` at the free site."""
-        return -sum(
-            site_log_densities(handlers.substitute(self.model, {self.site: value})).values()
-        )
+        terms = site_log_densities(handlers.substitute(self.model, {self.site: value}))
+        return -jnp.asarray(sum(terms.values()))
 
 
 def site_log_densities(model: Callable[[], None]) -> dict[str, Array]:

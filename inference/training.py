@@ -52,7 +52,7 @@ class Trainer:
         """Take the phase from where the checkpoint left it to its end, and return its state."""
         state = phase.begin()
         if name in self._saved:
-            structure = jax.tree.structure(state)
+            structure: Any = jax.tree.structure(state)
             leaves = [self._saved[f"{name}.{index}"] for index in range(structure.num_leaves)]
             state, curve = structure.unflatten(leaves), self._saved[name].tolist()
         else:

@@ -62,7 +62,9 @@ def summarise(prior: dist.Distribution) -> str:
     if not is_known(prior):
         return type(prior).__name__
     values = [(key, value) for key, value in describe(prior).items() if key != "family"]
-    shown = [f"{key}={value:.4g}" if np.isscalar(value) else f"{key}=…" for key, value in values]
+    shown = [
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}=…" for key, value in values
+    ]
     return f"{type(prior).__name__}({', '.join(shown)})"
 
 

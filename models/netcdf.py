@@ -71,8 +71,8 @@ def read_model_file(
                 raise InputError("holds numbers that are not finite")
         front_end = FrontEnd(
             int(tree.attrs["sample_rate"]),
-            tree["whitening"].values,
-            tree["mel_filters"].values,
+            tree.dataset["whitening"].values,
+            tree.dataset["mel_filters"].values,
             int(tree.attrs["context_frames"]),
         )
         yield tree, front_end, json.loads(tree.attrs["provenance"])

@@ -86,12 +86,12 @@ def load(path: str | os.PathLike, *, priors: Priors | None = None) -> FittedMode
             for site, record in records.items()
         }
         return FittedModel(
-            A=tree["A"].values,
-            B=tree["B"].values,
-            offset=tree["offset"].values,
+            A=tree.dataset["A"].values,
+            B=tree.dataset["B"].values,
+            offset=tree.dataset["offset"].values,
             priors=Priors(*(restored[site] for site in ("u", "v", "B", "noise"))),
             front_end=front_end,
-            gist=Gist(**{name: tree["gist"][name].values for name in _GIST_DIMENSIONS}),
+            gist=Gist(**{name: np.asarray(tree["gist"][name]) for name in _GIST_DIMENSIONS}),
             history=tree["history"].dataset.copy(),
             provenance=provenance,
         )

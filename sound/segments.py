@@ -55,7 +55,7 @@ class Segments:
     @property
     def silent(self) -> Bool[np.ndarray, " segment"]:
         """Whether each segment is digital silence."""
-        return ~self.waveform.any(axis=1)
+        return np.count_nonzero(self.waveform, axis=1) == 0
 
     def __len__(self) -> int:
         return len(self.waveform)

@@ -5,6 +5,7 @@ its end. The two sides share no sample.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def draw_split(
     held = held_out_mask([r.speaker for r in recordings], [r.name for r in recordings])
     if held is None:
         return split_segments(front_end.draw(recordings, counts[0]), counts[1])
-    train, held_out = ([recordings[i] for i in np.flatnonzero(side)] for side in (~held, held))
+    train, held_out = (list(compress(recordings, side)) for side in (~held, held))
     return front_end.draw(train, counts[0]), front_end.draw(held_out, counts[1])
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -242,7 +241,10 @@ class TestFailures:
             "--hop-ms",
             "0.25",
         ]
-        limited = f"import os, resource, sys; resource.setrlimit({resource.RLIMIT_FSIZE}, ({room},) * 2); os.execv(sys.argv[1], sys.argv[1:])"
+        limited = (
+            f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({room},) * 2);"
+            "os.execv(sys.argv[1], sys.argv[1:])"
+        )
         environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
         result = subprocess.run(
             [sys.executable, "-c", limited, *arguments],

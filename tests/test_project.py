@@ -117,6 +117,7 @@ def at_small_size(monkeypatch, small):
 
     monkeypatch.setattr(denscomp.inference, "fit", small_fit)
     cap(denscomp.inference, "sample_posterior", draws=100, thin=1)
+    cap(denscomp.inference, "fit_linear", steps=20, window_ms=1, n_segments=2000)
     cap(denscomp.inference, "sample_components", steps=10)
     cap(denscomp.analysis, "compare", n_segments=4, temperatures=4)
     cap(denscomp.analysis, "initialisation_study", steps=5, n_segments=1000, seeds=[0])
