@@ -136,7 +136,7 @@ def _starts(
     for name, posterior in posteriors.items():
         mixing = convergence(posterior)
         gist, random = (
-            posterior.isel(chain=chains, missing_dims="ignore") for chains in ([0, 1], [2, 3])
+            posterior.match("/posterior").isel(chain=chains) for chains in ([0, 1], [2, 3])
         )
         shifts = abs(posterior_difference(random, gist)["shift"]).max("density_component").values
         results[name] = {"spread": spreads[name].values, "chain_shift": shifts, "mixing": mixing}

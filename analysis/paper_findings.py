@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 import xarray as xr
 
 from ..inference.gist_learning import principal_components
+from ..inference.tasks import run_tasks
 from ..models import FittedModel, Priors
 from ..sound import Audio, InputError, Segments
 from ..sound.labels import find_labels
@@ -29,7 +30,6 @@ from .study import (
     Source,
     learn_bases,
     run_arms,
-    run_tasks,
 )
 from .trajectories import code_roughness, sliding_excerpt
 

@@ -67,7 +67,14 @@ def plot_histograms(
             clipped = np.clip(values.values.ravel(), *limits)
             shares = np.full(clipped.size, 1 / clipped.size)
             ax.hist(
-                clipped, 20, limits, weights=shares, histtype="step", lw=2, color=colour, label=name
+                clipped,
+                20,
+                range=limits,
+                weights=shares,
+                histtype="step",
+                lw=2,
+                color=colour,
+                label=name,
             )
         ax.set(xlabel=label, ylabel="share")
         ax.legend()

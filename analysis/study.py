@@ -3,19 +3,16 @@
 import os
 import threading
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import xarray as xr
-from tqdm import tqdm
 
 from ..inference import Settings
-from ..inference.batches import one_blas_thread
 from ..inference.corpus import Corpus, load_corpus, loud_rows
 from ..inference.fitting import (
     fit_corpus,
@@ -24,6 +21,7 @@ from ..inference.fitting import (
     with_random_B,
     with_raw_gist,
 )
+from ..inference.tasks import run_tasks
 from ..models import FittedModel, Priors, load
 from ..sound import Audio, FrontEnd, InputError, Segments
 from .code_measures import (
@@ -147,13 +145,6 @@ def run_arms(
     speech = speech_modulation(source.scored_segments())
     tasks = [(source, bases[arm.seed], arm, speech, folder) for arm in arms]
     return run_tasks(_run_arm, tasks, "study", progress)
-
-
-@one_blas_thread()
-def run_tasks(function: Callable, tasks: Sequence[tuple], name: str, progress: bool) -> list:
-    parallel = joblib.Parallel(return_as="generator", batch_size=1)
-    results = parallel(joblib.delayed(function)(*task) for task in tasks)
-    return list(tqdm(results, name, total=len(tasks), unit="fit", disable=not progress))
 
 
 def kept_fit(

@@ -28,6 +28,7 @@ LEAST_PRECISIONS = (0.04, 0.25, 0.005)
 # Where the noise hides u, there is no curvature to limit a step in v. This stands in for it.
 LEAST_INFORMATION = 0.02
 LARGEST_LOG_SCALE_STEP = 1.0
+LARGEST_USUAL_SCORE = 12.0
 
 # Quadrature in standard deviations: dense near the middle, and out to ±10 for heavy tails.
 _NODES = np.sinh(np.linspace(-3, 3, 32))[:, None]
@@ -125,10 +126,13 @@ def condition(weights: Weights, priors: Priors, segment: Segment, state: State) 
     local_score = coupling @ score.astype("f4") / (coupling.sum(axis=1) + 1e-30)
     hidden = 1 - coupling.sum(axis=1) / (informed + 1e-30)
     extra = 2 * hidden * jnp.maximum(-local_score, 0)
+    extra += jnp.maximum(score - LARGEST_USUAL_SCORE, 0)  # So it does where λ is far too small.
     information_B = _scale_information(priors.u) * coupling @ B.astype("f4") + extra[:, None] * B
     v_precision = B.T @ information_B + jnp.diag(state.v_site.precision)
     from_prior = state.v_site.shift - state.v_site.precision * (state.v - segment.v_location)
     v_gradient = score @ B + from_prior
+    move = jnp.linalg.solve(v_precision + LEAST_INFORMATION * B.T @ B, v_gradient)
+    move /= jnp.maximum(jnp.abs(B @ move).max() / LARGEST_LOG_SCALE_STEP, 1)
     return Moments(
         u_mean=mean,
         u_variance=deviation**2 * (1 - informed),
@@ -141,7 +145,7 @@ def condition(weights: Weights, priors: Priors, segment: Segment, state: State) 
         information_B=information_B,
         v_covariance=jnp.linalg.inv(v_precision),
         v_gradient=v_gradient,
-        v_move=jnp.linalg.solve(v_precision + LEAST_INFORMATION * B.T @ B, v_gradient),
+        v_move=move,
         log_likelihood=(dist.Normal().log_prob(standard) - jnp.log(jnp.diag(root))).sum(),
     )
 
@@ -153,8 +157,7 @@ def _refine(
     sites = (
         _match(*factor, least) for factor, least in zip(factors, LEAST_PRECISIONS, strict=True)
     )
-    largest = jnp.abs(weights.B @ moments.v_move).max() / LARGEST_LOG_SCALE_STEP
-    return State(state.v + moments.v_move / jnp.maximum(largest, 1), *sites)
+    return State(state.v + moments.v_move, *sites)
 
 
 def log_evidence(

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import h5netcdf
-import joblib
 import xarray as xr
 
 from ..models import FittedModel
-from ..models.outputs import check_writable, replacing
+from ..models.outputs import check_room, check_writable, netcdf_bytes, replacing
 from ..models.storage import fingerprint
 from ..sound import InputError
 from ..sound.files import find_audio
 from ..sound.labels import find_labels
 from .encoding import encode_chunks
 from .solvers import Method
+from .tasks import run_tasks
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +39,7 @@ def encode_files(
     seed: int = 0,
     gist_prior: bool = False,
     keep_segments: bool = False,
+    progress: bool = True,
 ) -> dict[Path, str]:
     """Encode a file into the file `output`, or a folder into a file for each recording under it.
 
@@ -67,10 +68,11 @@ def encode_files(
     # The audio's own suffix stays, or `a.wav` and `a.flac` would share one output.
     targets = [output / f"{file.name}.nc" for file in files]
     check_writable(targets[0])
-    outcomes = joblib.Parallel()(
-        joblib.delayed(_try_encode_file)(model, file.path.absolute(), target.absolute(), *options)
+    tasks = [
+        (model, file.path.absolute(), target.absolute(), *options)
         for file, target in zip(files, targets, strict=True)
-    )
+    ]
+    outcomes = run_tasks(_try_encode_file, tasks, "recordings", progress)
     return {file.path: outcome for file, outcome in zip(files, outcomes, strict=True)}
 
 
@@ -112,22 +114,17 @@ def _write(output: Path, chunks: Iterator[xr.Dataset], made_from: str) -> tuple[
     """Append chunk after chunk. Return the numbers of unconverged segments and of all."""
     first = next(chunks).assign_attrs(made_from=made_from)
     unconverged, count = int((~first.converged).sum()), first.sizes["time"]
-    growing = [name for name, variable in first.variables.items() if "time" in variable.dims]
-    encoding = {
-        name: {"chunksizes": (256, *first[name].shape[1:])} for name in growing if first[name].size
-    }
+    growing = [name for name, item in first.variables.items() if "time" in item.dims and item.size]
+    for name in growing:
+        first.variables[name].encoding = {"chunksizes": (256, *first[name].shape[1:])}
     with replacing(output) as scratch:
-        scratch.write_bytes(
-            first.to_netcdf(engine="h5netcdf", unlimited_dims=["time"], encoding=encoding)
-        )
+        scratch.write_bytes(netcdf_bytes(xr.DataTree(first), unlimited_dims=("time",)))
         for chunk in chunks:
-            # Through Python's own file, so that a full disk is an ordinary OSError.
-            with scratch.open("r+b") as raw, h5netcdf.File(raw, "r+") as file:
-                file.resize_dimension("time", count + chunk.sizes["time"])
-                for name in encoding:
+            check_room(scratch, int(1.5 * chunk.nbytes))
+            with h5netcdf.File(scratch, "r+") as file:
+                file.resize_dimension("time", count + len(chunk.time))
+                for name in growing:
                     file[name][count:] = chunk[name].values
-            unconverged, count = (
-                unconverged + int((~chunk.converged).sum()),
-                count + len(chunk.time),
-            )
+            unconverged += int((~chunk.converged).sum())
+            count += len(chunk.time)
     return unconverged, count

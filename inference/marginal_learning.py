@@ -33,8 +33,8 @@ ITERATIONS = 7
 ROUND_STEPS = 100
 HELD_OUT_SEGMENTS = 96
 RATE = 0.04
-SETTLED_LOG_SCALE = 1.5
-SETTLED_SCORE = 12.0
+EMPTY_GAIN = 0.3
+FULL_BAND_SHARE = 0.03
 LEAST_INFORMATION = 0.3
 LEAST_NOISE = 1e-3
 
@@ -53,6 +53,8 @@ class Parameters(NamedTuple):
 def learn_by_marginal_likelihood(
     model: FittedModel, corpus: Corpus, settings: Settings, trainer: Trainer
 ) -> FittedModel:
+    if not settings.freeze:
+        model = _cover_empty_band(model)
     held_out = corpus.held_out.x[:: -(-len(corpus.held_out) // HELD_OUT_SEGMENTS)]
     phase = MarginalLearning(
         model, corpus.train.x, held_out, settings.marginal_steps, settings.freeze
@@ -63,6 +65,24 @@ def learn_by_marginal_likelihood(
         gain = np.exp(learned.log_noise_gain)
         model = model.with_priors(noise=with_scale(noise, noise.scale * gain))
     return _match_level(model, corpus.train)
+
+
+def _cover_empty_band(model: FittedModel) -> FittedModel:
+    """Give the directions that A all but misses sparse components, and a density component.
+
+    Resampled speech is empty near the Nyquist frequency. A model with little noise and nothing to
+    put there would find any sound that fills that band impossible.
+    """
+    directions, gains, _ = np.linalg.svd(model.A, full_matrices=False)
+    empty = directions[:, gains < EMPTY_GAIN]
+    if not (empty.size and model.n_density > 1 and model.A.shape[1] > len(model.A)):
+        return model
+    A, B = model.A.copy(), model.B.copy()
+    overlaps = np.abs(np.triu(A.T @ A, 1)).max(axis=0)
+    spare, weakest = np.argsort(-overlaps)[: empty.shape[1]], np.linalg.norm(B, axis=0).argmin()
+    A[:, spare], B[spare], B[:, weakest] = empty, B.mean(axis=0), 0
+    B[spare, weakest] = 2
+    return replace(model, A=A, B=B)
 
 
 def prior_energy_ratio(model: FittedModel, segments: Segments, seed: int = 0) -> float:
@@ -107,7 +127,7 @@ class MarginalLearning:
     def advance(self, state: Any, first: int, count: int, rng: np.random.Generator) -> Any:
         parameters, information = state
         for step in range(first, first + count):
-            parts = list(self.x[rng.integers(len(self.x), size=(BATCH // PART, PART))])
+            parts = np.split(self._minibatch(rng), BATCH // PART)
             expect = partial(double_precision(_expect, self.model.priors), parameters)
             results = side_by_side(expect, parts, compiled_before=step > first)
             gradient, square = jax.tree.map(lambda *sums: sum(sums) / BATCH, *results)
@@ -119,6 +139,13 @@ class MarginalLearning:
     def score(self, state: Any) -> float:
         evidence = partial(double_precision(_log_evidence, self.model.priors), state[0])
         return -float(in_batches(evidence, self.held_out, size=PART).mean())
+
+    def _minibatch(self, rng: np.random.Generator) -> np.ndarray:
+        """A few segments get white noise 20 to 60 dB under them, so that no band stays empty."""
+        x, whitening = self.x[rng.integers(len(self.x), size=BATCH)], self.model.front_end.whitening
+        noise = rng.standard_normal(x.shape) @ whitening
+        noise *= x.std(axis=1, keepdims=True) * 10 ** rng.uniform(-3, -1, (BATCH, 1))
+        return x + noise * (rng.random((BATCH, 1)) < FULL_BAND_SHARE)
 
     def _climb(
         self, old: Parameters, gradient: Parameters, information: Parameters, rate: float
@@ -175,8 +202,7 @@ def _expect(priors: Priors, parameters: Parameters, x: Array) -> tuple[Parameter
         gradient = jax.tree.map(jnp.float32, evidence_gradient(parameters, state, moments))
         gradient = gradient._replace(A=cosines @ gradient.A)
         # A segment whose E step has not settled has no gradient to give yet.
-        settled = jnp.abs(parameters.B @ moments.v_move).max() < SETTLED_LOG_SCALE
-        settled &= jnp.abs(moments.score).max() < SETTLED_SCORE
+        settled = jnp.abs(moments.score).max() < approximation.LARGEST_USUAL_SCORE
         gradient = jax.tree.map(lambda g: jnp.where(settled, g, 0), gradient)
         sums = jax.tree.map(jnp.add, sums, (gradient, jax.tree.map(jnp.square, gradient)))
         return sums, None

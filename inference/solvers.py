@@ -20,7 +20,7 @@ Method: TypeAlias = Literal["auto", "svi"]
 
 # Steps between checks. They lengthen, since few segments are left by then.
 _ADMM_V_ROUNDS = [20] + [10] * 4 + [50] * 4 + [500] * 20
-_ADMM_U_ROUNDS = [60] * 5 + [100] * 5 + [200] * 6
+_ADMM_U_ROUNDS = [20, 40] + [60] * 4 + [100] * 5 + [200] * 6
 _ADAM_ROUNDS = [250 * 2**doubling for doubling in range(6)]
 _V_RATE = 0.4
 # Stop short of the tolerance, to leave room for the rounding of the gap itself.

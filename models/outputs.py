@@ -1,6 +1,7 @@
 """Write files so that a failed or killed run never damages an earlier one."""
 
 import glob
+import io
 import os
 import tempfile
 import uuid
@@ -8,7 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import h5netcdf
 import xarray as xr
+from xarray.backends import H5NetCDFStore
 
 from ..sound.errors import InputError
 
@@ -23,6 +26,14 @@ def check_writable(path: str | os.PathLike) -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror})") from error
+
+
+def check_room(path: Path, size: int) -> None:
+    """Fail now, with a plain OSError, if the file cannot grow by `size` bytes."""
+    with path.open("ab") as file:
+        end = file.tell()
+        file.write(bytes(size))
+        file.truncate(end)
 
 
 @contextmanager
@@ -44,11 +55,22 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_bytes(path: str | os.PathLike, content: bytes | memoryview) -> None:
+def write_bytes(path: str | os.PathLike, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
-def write_netcdf(path: str | os.PathLike, data: xr.Dataset | xr.DataTree) -> None:
-    # Built in memory, because HDF5 does not recover from a disk that fills under it.
-    write_bytes(path, data.to_netcdf(engine="h5netcdf"))
+def write_netcdf(path: str | os.PathLike, tree: xr.DataTree) -> None:
+    write_bytes(path, netcdf_bytes(tree))
+
+
+def netcdf_bytes(tree: xr.DataTree, unlimited_dims: tuple[str, ...] = ()) -> bytes:
+    """Built in memory, because HDF5 does not recover from a disk that fills under it.
+
+    Not `to_netcdf`, which on a Dask worker takes a cluster-wide lock that fails for buffers.
+    """
+    with h5netcdf.File(content := io.BytesIO(), "w", decode_vlen_strings=True) as file:
+        for node in tree.subtree:
+            store = H5NetCDFStore(file, group=node.path, mode="w")
+            node.to_dataset(inherit=False).dump_to_store(store, unlimited_dims=unlimited_dims)
+    return content.getvalue()

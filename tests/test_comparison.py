@@ -140,6 +140,15 @@ def test_the_calibrated_model_denoises_and_the_paper_model_rebuilds(pretrained, 
     assert snr_db(clean[: len(rebuilt)], rebuilt) > 15
 
 
+def test_the_calibrated_model_takes_sound_that_fills_the_band(rng):
+    """It learned from resampled speech, which is empty near the Nyquist frequency."""
+    model = load_pretrained("calibrated")
+    segments = model.segments((rng.normal(size=640), 8000))
+    found = denoise(model, segments)
+    assert abs(found.v).mean() < 1.5
+    assert abs(found.u).max() < 3 * np.linalg.norm(segments.x, axis=1).max()
+
+
 def test_a_gist_prior_pulls_v_towards_the_gist(small, sentence):
     segments = small.segments(sentence)[300:320]
     tight = replace(small, gist=replace(small.gist, spread=np.full(5, 1e-3, "f4")))
