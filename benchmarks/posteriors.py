@@ -27,9 +27,11 @@ OTHER_PRIORS = {
 }
 
 
-def mixing(name: str, model: FittedModel, segments: Segments) -> list:
+def mixing(name: str, model: FittedModel, segments: Segments, thin: int | None = None) -> list:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        posterior, seconds = timed(lambda: sample_posterior(model, segments, progress=False))
+        posterior, seconds = timed(
+            lambda: sample_posterior(model, segments, thin=thin, progress=False)
+        )
     found = convergence(posterior)
     return [
         name,
@@ -73,7 +75,10 @@ def main() -> None:
         table(header, [mixing("Laplace", model, quiet_to_loud(pool, 16))])
     if "others" in options.only:
         few = quiet_to_loud(pool, 16)[[1, 14]]
-        table(header, (mixing(n, model.with_priors(**p), few) for n, p in OTHER_PRIORS.items()))
+        table(
+            header,
+            (mixing(n, model.with_priors(**p), few, thin=1) for n, p in OTHER_PRIORS.items()),
+        )
     if "annealing" in options.only:
         table(["Model", "v from", "Mean gap, bits a sample", "Median"], annealing(pool))
 

@@ -21,7 +21,7 @@ from .nuts import run_nuts
 from .settings import check_choice, check_range
 from .stages import site_log_densities
 from .starts import initial_v, prior_on_v
-from .variational import factorised, run_vi
+from .variational import run_vi
 
 PosteriorMethod: TypeAlias = Literal["nuts", "mean-field", "full-rank"]
 
@@ -98,7 +98,7 @@ def sample_posterior(
         if method == "nuts":
             positions, statistics = _nuts(priors, target, first, keys[1], warmup, draws, thin)
         else:
-            target, positions, statistics = _vi(priors, target, first, keys[1], method, draws)
+            positions, statistics = _vi(priors, target, first, keys[1], method, draws)
         groups = jax.device_get(_describe(priors, target, positions, keys[2]))
         if "u" in omit:
             del groups["posterior"]["u"], groups["prior"]["u"]
@@ -162,18 +162,11 @@ def _nuts(
 
 def _vi(
     priors: Priors, target: Target, first: Array, key: Array, method: str, draws: int
-) -> tuple[Target, Array, dict]:
-    if method == "mean-field":
-        latents, target = target.latents(first), factorised(target)
-        first = target.position(**latents)
+) -> tuple[Array, dict]:
     positions, log_ratios = run_vi(priors, target, first[0], key, method == "full-rank", draws)
     ratios = np.asarray(log_ratios, np.float64)[None]
-    k = pareto_k(ratios[0])
-    return (
-        target,
-        positions[None],
-        {"log_ratio": ratios, "pareto_k": np.float64(k), "elbo": ratios.mean()},
-    )
+    statistics = {"log_ratio": ratios, "pareto_k": pareto_k(ratios[0]), "elbo": ratios.mean()}
+    return positions[None], statistics
 
 
 @compiled("priors")

@@ -1,4 +1,6 @@
-"""Gaussian variational posteriors of one segment, from NumPyro's autoguides."""
+"""Gaussian variational posteriors of one segment, by NumPyro's SVI."""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -6,8 +8,10 @@ import numpyro
 import numpyro.distributions as dist
 import optax
 from jaxtyping import Array
-from numpyro.infer import SVI, Trace_ELBO, init_to_value
-from numpyro.infer.autoguide import AutoDiagonalNormal, AutoMultivariateNormal
+from numpyro import handlers
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import LowerCholeskyAffine, PermuteTransform
+from numpyro.infer import SVI, Trace_ELBO
 
 from ..models import Priors
 from .batches import compiled
@@ -15,42 +19,59 @@ from .coordinates import Target
 
 STEPS = 1500
 PARTICLES = 8
-
-
-def factorised(target: Target) -> Target:
-    """The frame without its correlations, in which a diagonal Gaussian is the true mean field."""
-    widths = jnp.linalg.norm(jnp.linalg.inv(target.frame.axes), axis=1) ** -1
-    frame = target.frame._replace(axes=jnp.diag(widths), log_volume=jnp.log(widths).sum())
-    return target._replace(frame=frame)
+# The noise of a triangular factor's many entries adds up, so they move slowly.
+RATES = {"mean": 0.1, "widths": 0.02, "factor": 0.002}
 
 
 @compiled("priors", "full_rank", "draws")
 def run_vi(
     priors: Priors, target: Target, start: Array, key: Array, full_rank: bool, draws: int
 ) -> tuple[Array, Array]:
-    """Draws from the fitted guide, and their log importance ratios."""
+    """Positions drawn from the fitted guide, and their log importance ratios."""
+    family = _full_rank(start) if full_rank else _mean_field(start, target.frame.axes)
 
     def model() -> None:
-        flat = dist.ImproperUniform(dist.constraints.real, (), start.shape)
-        numpyro.factor(
-            "segment", target.log_density(priors, numpyro.sample("position", flat)[None])
+        position = numpyro.sample(
+            "position", dist.ImproperUniform(constraints.real, (), start.shape)
         )
+        with handlers.block():
+            log_density = target.log_density(priors, position[None])[0]
+        numpyro.factor("log_density", log_density)
 
-    def adam(rate: float) -> optax.GradientTransformation:
-        return optax.adam(optax.cosine_decay_schedule(rate, STEPS, 0.01), b2=0.99)
-
-    # The noise of a triangular factor's many entries adds up, so they move slowly.
     optimiser = optax.multi_transform(
-        {"auto_loc": adam(0.1), "auto_scale": adam(0.02), "auto_scale_tril": adam(0.002)},
+        {
+            name: optax.adam(optax.cosine_decay_schedule(rate, STEPS, 0.01), b2=0.99)
+            for name, rate in RATES.items()
+        },
         lambda params: {name: name for name in params},
     )
-    family = AutoMultivariateNormal if full_rank else AutoDiagonalNormal
-    guide = family(model, init_loc_fn=init_to_value(values={"position": start}), init_scale=0.7)
-    svi = SVI(model, guide, optimiser, Trace_ELBO(PARTICLES))
+    svi = SVI(model, lambda: numpyro.sample("position", family()), optimiser, Trace_ELBO(PARTICLES))
     fit_key, draw_key = jax.random.split(key)
-    state = jax.lax.fori_loop(
-        0, STEPS, lambda _, state: svi.stable_update(state)[0], svi.init(fit_key)
-    )
-    fitted = guide.get_posterior(svi.get_params(state))
+    state = jax.lax.fori_loop(0, STEPS, lambda _, s: svi.stable_update(s)[0], svi.init(fit_key))
+    fitted = handlers.substitute(family, svi.get_params(state))()
     positions = fitted.sample(draw_key, (draws,))
     return positions, target.log_density(priors, positions) - fitted.log_prob(positions)
+
+
+def _full_rank(start: Array) -> Callable[[], dist.Distribution]:
+    def family() -> dist.Distribution:
+        lower = constraints.scaled_unit_lower_cholesky
+        factor = numpyro.param("factor", 0.7 * jnp.eye(len(start)), constraint=lower)
+        return dist.MultivariateNormal(numpyro.param("mean", start), scale_tril=factor)
+
+    return family
+
+
+def _mean_field(start: Array, axes: Array) -> Callable[[], dist.Distribution]:
+    """Independent in (z, v). Its mean is learned in the frame, where that is well conditioned."""
+    to_frame = jnp.triu(jnp.linalg.inv(axes).T)
+    to_frame /= jnp.linalg.norm(to_frame, axis=0)
+    # NumPyro's affine transform wants a lower triangle, which reversing the order gives.
+    reverse = PermuteTransform(jnp.arange(len(start))[::-1])
+
+    def family() -> dist.Distribution:
+        widths = numpyro.param("widths", jnp.ones(len(start)), constraint=constraints.positive)
+        affine = LowerCholeskyAffine(numpyro.param("mean", start)[::-1], to_frame[::-1, ::-1])
+        return dist.TransformedDistribution(dist.Normal(0, widths).to_event(1), [affine, reverse])
+
+    return family

@@ -47,6 +47,9 @@ class Priors:
                     f"the prior on {site} must describe single numbers, not arrays of shape "
                     f"{prior.event_shape}"
                 )
+            if is_known(prior) and prior.event_shape:
+                # JAX confuses the two precisions of a float64 constant that it has met in both.
+                object.__setattr__(self, site, jax.tree.map(np.float32, prior))
 
     def items(self) -> list[tuple[str, dist.Distribution]]:
         return [(site, getattr(self, site)) for site in SITES]

@@ -26,9 +26,14 @@ QUICK = {"n_segments": 24, "temperatures": 30, "progress": False}
 
 @pytest.fixture(scope="module")
 def world(made_up, as_segments):
-    """A known model, and segments drawn from it."""
+    return make_world(made_up, as_segments)
+
+
+def make_world(made_up, as_segments, spanned=12):
+    """A known model whose A reaches so many of the 12 lags, and segments drawn from it."""
     rng = np.random.default_rng(0)
     A = rng.normal(size=(12, 16))
+    A[spanned:] = 0
     B = np.column_stack([np.full(16, 0.6), np.linspace(-0.6, 0.6, 16)])
     model = made_up(A / np.linalg.norm(A, axis=0), B, np.full(16, -0.7))
     x = Predictive(model, num_samples=1)(jax.random.key(0), n_segments=4000)["x"][0]
@@ -54,8 +59,9 @@ def test_the_em_gradient_is_that_of_the_gaussian_marginal(made_up, rng):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-def test_marginal_learning_finds_the_offset_the_noise_and_the_size_of_B(world):
-    truth, segments = world
+def test_marginal_learning_finds_the_offset_the_noise_and_the_size_of_B(made_up, as_segments):
+    # Without a lag of noise alone, the noise's scale is barely determined.
+    truth, segments = make_world(made_up, as_segments, spanned=11)
     wrong = replace(truth, B=0.5 * truth.B, offset=0 * truth.offset)
     model = fit(segments, start=wrong, steps=0, marginal_steps=500, freeze="A", progress=False)
     assert model.offset.mean() == pytest.approx(-0.7, abs=0.15)

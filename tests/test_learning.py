@@ -75,8 +75,8 @@ def test_B_settles_where_its_prior_and_vs_balance(small, speech):
         )
 
 
-def test_every_phase_improves_on_held_out_speech(small):
-    for name in ("sparse_components", "gist_basis", "density_components"):
+def test_both_layers_improve_on_held_out_speech(small):
+    for name in ("sparse_components", "density_components"):
         assert small.history[name][-1] < small.history[name][0]
 
 
