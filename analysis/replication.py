@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..inference.batches import one_blas_thread
 from ..inference.fitting import resolve_settings
 from ..inference.settings import check_choice, check_range
 from ..models import FittedModel
@@ -24,6 +25,7 @@ from .report import Report
 from .study import PAPER_STARTS, Outcome, Source, outcome_table
 
 
+@one_blas_thread()
 def reproduce(
     audio: Audio | None,
     folder: str | os.PathLike,
@@ -298,7 +300,7 @@ def _learning(report: Report, findings: Findings) -> None:
         "sparse_components",
         component_plots.plot_sparse_components(model),
         "The columns of A. Each should be narrow in frequency or short in time, so that the dots "
-        "keep away from the upper right.",
+        "follow the axes. Those that are both long and wide are stacks of harmonics.",
     )
     report.figure(
         "learning_curves",

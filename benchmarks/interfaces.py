@@ -23,7 +23,8 @@ from denscomp.sound.files import find_audio
 COMMAND = str(Path(sys.executable).with_name("denscomp"))
 # Started from a small process, since a child's peak memory begins at its parent's.
 MEASURE = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+    "import resource, subprocess, sys;"
+    "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
 

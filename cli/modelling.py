@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option, echo
+from typer import Argument, BadParameter, Exit, Option, echo
 
 from . import options as shared
 
@@ -98,6 +98,8 @@ def encode(
     scheduler: shared.Scheduler = None,
 ) -> None:
     """Write the MAP codes u and v. Finished files are skipped."""
+    if output.resolve() == Path(model).resolve():
+        raise BadParameter(f"{output}: the codes would overwrite the model")
     from ..inference import encode_files
 
     fitted = shared.open_model(model, u=prior_u, v=prior_v, noise=noise)

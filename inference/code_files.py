@@ -62,8 +62,6 @@ def encode_files(
     audio, output = Path(audio), Path(output)
     files = find_audio([audio])
     if not audio.is_dir():
-        if output.exists() and output.samefile(audio):
-            raise InputError(f"{output}: the output would overwrite the audio")
         return {audio: _encode_file(model, audio, output, *options)}
     # The audio's own suffix stays, or `a.wav` and `a.flac` would share one output.
     targets = [output / f"{file.name}.nc" for file in files]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, get_args, get_type_hints
 
 from ..sound import InputError
 from .solvers import Method
@@ -78,7 +78,7 @@ class Settings:
         for name in ("seed", "steps", "joint_steps", "marginal_steps", "budget", "least_rms"):
             check_range(name, getattr(self, name) or 0, 0)
         for name in ("method", "rule", "freeze"):
-            check_choice(name, getattr(self, name), get_args(self.__annotations__[name]))
+            check_choice(name, getattr(self, name), get_args(get_type_hints(Settings)[name]))
         parse_start(self.init)
 
     @property

@@ -14,6 +14,7 @@ import xarray as xr
 from xarray.backends import H5NetCDFStore
 
 from ..sound.errors import InputError
+from ..sound.files import AUDIO_SUFFIXES
 
 
 def check_writable(path: str | os.PathLike) -> None:
@@ -21,6 +22,8 @@ def check_writable(path: str | os.PathLike) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path}: cannot be written, because it is a folder")
+    if path.suffix.lower() in AUDIO_SUFFIXES:
+        raise InputError(f"{path}: an output with this suffix could overwrite the audio")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()

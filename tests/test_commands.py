@@ -112,7 +112,9 @@ def test_bad_arguments_get_one_line(run, sentence, tmp_path):
     assert "not a prior" in run(*encode, "--prior-v", "student-t")[0]
     assert "not a start" in run(*encode, "--init", "best")[0]
     assert "hop" in run(*encode, "--hop-ms", "0")[0]
-    assert "overwrite the audio" in run("encode", sentence, "-o", sentence)[0]
+    for command in ("encode", "fit"):
+        assert "overwrite the audio" in run(command, sentence, "-o", tmp_path / "in.wav")[0]
+    assert "overwrite the model" in run(*encode, "--model", tmp_path / "codes.nc")[1].err
     assert "cannot be written" in run("fit", "absent", "-o", tmp_path / "broken.nc/model.nc")[0]
     assert (
         "n_sparse must be" in run("fit", sentence, "-o", tmp_path / "m.nc", "--n-sparse", 10**7)[0]
