@@ -17,8 +17,8 @@ from .diagnosis import diagnose
 from .f0_hearing import pitch_heard
 from .f0_readout import fit_readout, gross_error
 from .f0_report import pitch_report
+from .f0_responses import f0_tuning
 from .f0_speech import voiced_segments
-from .f0_tuning import f0_tuning
 from .filter_costs import coding_costs
 from .filter_measures import fit_power_law, measure_tuning, waveforms_of
 from .filter_plots import plot_tilings, plot_tuning, plot_waveforms
@@ -28,7 +28,7 @@ from .listening import denoise_recording, draw_sound, reconstruct
 from .map_checks import map_against_posterior, start_sensitivity, typicality
 from .modulation import centres_of_mass, component_modulation, modulation_match, speech_modulation
 from .phones import embed, phone_separation
-from .pitch_units import pitch_units
+from .pitch_criteria import pitch_units
 from .posterior_plots import plot_marginals, plot_start_sensitivity
 from .replication import reproduce
 from .study import initialisation_study

@@ -15,10 +15,10 @@ from ..sound import InputError
 from .components import power_spectra, time_frequency_extent
 from .figures import COLOURS, SIGNED_MAP, new_figure
 from .modulation import centres_of_mass, component_modulation
-from .pitch_units import LOW_FREQUENCY_HZ, peak_frequencies
+from .pitch_criteria import LOW_FREQUENCY_HZ, peak_frequencies
 
 LOWEST_HZ = 70.0
-WEIGHT_LABEL = "weight in B, over the component's largest"
+WEIGHT_LABEL = "weight in B (relative)"
 
 
 def plot_learning_curves(model: FittedModel, *, figure: Figure | None = None) -> Figure:

@@ -10,7 +10,7 @@ from ..models import FittedModel
 from ..sound import Segments
 from ..sound.stimuli import MIDDLE_HARMONICS, SHIFT
 from .f0_readout import Estimator
-from .f0_tuning import LEVELS_DB, stimulus_segments
+from .f0_responses import LEVELS_DB, stimulus_segments
 
 # Low enough that harmonics above 2 kHz are unresolved, and that twice f0 is in the readouts' range.
 HEARING_F0 = 100 * 2 ** (np.arange(11) / 12)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from .f0_tuning import INVARIANT, REFERENCE
+from .f0_responses import INVARIANT, REFERENCE
 from .figures import COLOURS, SIGNED_MAP, new_figure, plain
 
 SHOWN_CONDITIONS = (REFERENCE, "pure tone", "missing fundamental", "unresolved")

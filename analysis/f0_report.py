@@ -13,8 +13,8 @@ from ..sound.stimuli import RATE, STIMULI, stimulus
 from .f0_estimators import FEATURES, remedies, tuned_readout, tuned_yin
 from .f0_hearing import HIGH_F0, HIGH_STIMULI, LISTENERS, pitch_heard
 from .f0_plots import plot_f0_errors, plot_f0_invariance, plot_f0_tuning, plot_pitch_heard
+from .f0_responses import INVARIANT, REFERENCE, REFERENCE_DB, count_invariant, f0_tuning
 from .f0_speech import Voiced, f0_errors, split_utterances, voiced_segments
-from .f0_tuning import INVARIANT, REFERENCE, REFERENCE_DB, count_invariant, f0_tuning
 from .report import Report
 
 PLAYED_F0 = 150.0

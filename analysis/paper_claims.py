@@ -6,7 +6,7 @@ import xarray as xr
 from .claims import Claim, spread, verdict
 from .modulation import centres_of_mass, component_modulation
 from .paper_findings import GIST, Findings, SeedFindings
-from .pitch_units import KINDS, count_kinds
+from .pitch_criteria import KINDS, count_kinds
 from .study import PAPER_STARTS, outcome_table
 
 MOST_IN_NOISE = 0.04

@@ -20,7 +20,7 @@ from .components import directions, effective_rank
 from .modulation import BANDWIDTH_HZ, centres_of_mass, component_modulation, speech_modulation
 from .noise_control import learn_on_noise
 from .phones import phone_separation
-from .pitch_units import pitch_units
+from .pitch_criteria import pitch_units
 from .planted import planted_outcomes
 from .study import (
     CONTROL_STARTS,

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.ndimage
 
 from .components import directions, power_envelopes, power_spectra
-from .pitch_units import classify, peak_frequencies
+from .pitch_criteria import classify, peak_frequencies
 
 PLANTED = ("harmonic", "type-I AM", "type-II AM", "formant", "hat", "click", "onset", "smooth")
 NOISE_SHARE = 0.3

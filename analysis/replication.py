@@ -20,7 +20,7 @@ from .modulation import centres_of_mass, component_modulation
 from .paper_claims import paper_claims
 from .paper_findings import EXTENTS, GIST, Findings, find
 from .phones import embed, representations
-from .pitch_units import KINDS, count_kinds
+from .pitch_criteria import KINDS, count_kinds
 from .report import Report
 from .study import PAPER_STARTS, Outcome, Source, outcome_table
 

@@ -34,7 +34,7 @@ from .code_measures import (
 )
 from .components import effective_rank, redundancy
 from .modulation import component_modulation, modulation_match, speech_modulation
-from .pitch_units import count_kinds, pitch_units
+from .pitch_criteria import count_kinds, pitch_units
 
 PAPER_STARTS = ("raw-gist", "random:0.1", "random:0.5", "random:1.0", "local-variance")
 CONTROL_STARTS = ("zero", "shuffled-gist")

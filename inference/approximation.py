@@ -95,6 +95,12 @@ def _begin(weights: Weights, priors: Priors, segment: Segment) -> State:
     (n_lags, n_sparse), n_density = weights.A.shape, weights.B.shape[1]
     hidden = (0.2 * segment.noise_gain * width(priors.noise).mean()) ** 2
     v = local_variance(*local_variance_maps(weights), segment.x, hidden)
+    # That start counts a unit precision from the prior. A narrower prior pulls it further in.
+    pull, gram = (
+        jnp.full(n_density, np.maximum(width(priors.v) ** -2 - 1, 0)),
+        weights.B.T @ weights.B,
+    )
+    v += jnp.linalg.solve(gram + jnp.diag(pull + 1), pull * (segment.v_location - v))
     sites = ((priors.u, n_sparse), (priors.v, n_density), (priors.noise, n_lags))
     return State(v, *(_first_site(prior, size, v.dtype) for prior, size in sites))
 

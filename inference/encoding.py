@@ -38,7 +38,7 @@ def encode(
         budget: Stop v after so many iterations of the paper's conjugate gradient.
         method: "auto" takes the tuned solvers where the priors allow. "svi" always takes AutoDelta.
         seed: Fixes the random starts.
-        gist_prior: Centre the prior on v at the gist's prediction, with the scale of its errors.
+        gist_prior: Centre the prior on v at the gist's prediction, and narrow it to match.
         keep_segments: Add the whitened `x` and the weights, from which to check the optimum.
         sparse: Whether to infer u as well, which takes most of the time.
 

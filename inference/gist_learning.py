@@ -106,7 +106,8 @@ def _regress(code: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _with_map(
     gist: Gist, code: np.ndarray, v: np.ndarray, readout: np.ndarray, intercept: np.ndarray
 ) -> Gist:
-    spread = np.maximum(np.abs(v - code @ readout - intercept).mean(axis=0, dtype="f4"), 1e-3)
+    errors = np.abs(v - code @ readout - intercept).mean(axis=0) + 1e-3
+    spread = (errors / (np.abs(v).mean(axis=0) + 1e-3)).astype("f4")
     return replace(gist, readout=readout, intercept=intercept, spread=spread)
 
 

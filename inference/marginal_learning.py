@@ -17,7 +17,7 @@ from jaxtyping import Array
 from numpyro.infer import Predictive
 
 from ..models import FittedModel, Priors
-from ..models.families import has_scale, with_scale
+from ..models.families import has_scale, scaled
 from ..models.fitted import Weights
 from ..sound import Segments
 from . import approximation
@@ -63,7 +63,7 @@ def learn_by_marginal_likelihood(
     model, noise = replace(model, **learned.weights._asdict()), model.priors.noise
     if has_scale(noise):
         gain = np.exp(learned.log_noise_gain)
-        model = model.with_priors(noise=with_scale(noise, noise.scale * gain))
+        model = model.with_priors(noise=scaled(noise, gain))
     return _match_level(model, corpus.train)
 
 

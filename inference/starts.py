@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..models import FittedModel, Priors
-from ..models.families import with_scale
+from ..models.families import scaled
 from ..models.fitted import Weights
 from ..models.gist import Gist
 from ..sound import InputError, Segments
@@ -80,7 +80,7 @@ def prior_on_v(
     """The priors, and the location of v's for each segment: zero, or the gist's prediction."""
     if not (from_gist and model.n_density):
         return model.priors, np.zeros((len(segments), model.n_density), np.float32)
-    priors = replace(model.priors, v=with_scale(model.priors.v, model.gist.spread))
+    priors = replace(model.priors, v=scaled(model.priors.v, model.gist.spread))
     return priors, initial_v(model, segments, "gist", np.random.default_rng(0))
 
 

@@ -51,10 +51,10 @@ def has_scale(prior: dist.Distribution) -> bool:
     return is_known(prior) and not prior.event_shape
 
 
-def with_scale(prior: dist.Distribution, scale: float | np.ndarray) -> dist.Distribution:
+def scaled(prior: dist.Distribution, factor: float | np.ndarray) -> dist.Distribution:
     if not has_scale(prior):
         raise InputError(f"the scale of {type(prior).__name__} cannot be set: it is not known here")
-    return rebuild(describe(prior) | {"scale": np.asarray(scale, float).tolist()})
+    return rebuild(describe(prior) | {"scale": np.asarray(prior.scale * factor, float).tolist()})
 
 
 def summarise(prior: dist.Distribution) -> str:

@@ -17,7 +17,8 @@ class Gist:
         basis: The gist basis functions B_G (eq. 10).
         readout: The linear map from the gist code to v. The paper's is the identity.
         intercept: The constant of that map. The paper's is zero.
-        spread: The mean absolute error of that map, which is v's scale when the gist is its prior.
+        spread: The mean absolute error of that map, over that of guessing zero. When the gist is
+            v's prior, the prior's scale shrinks by this factor.
     """
 
     mean: Float[np.ndarray, " feature"]

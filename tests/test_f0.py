@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from denscomp.analysis import f0_hearing, f0_tuning
+from denscomp.analysis import f0_hearing, f0_responses
 from denscomp.analysis.f0_estimators import tuned_readout, tuned_yin, yin
 from denscomp.analysis.f0_readout import Estimator, fit_readout, gross_error
+from denscomp.analysis.f0_responses import count_invariant, measure_tuning, stimulus_segments
 from denscomp.analysis.f0_speech import Voiced, f0_errors, split_utterances, voiced_segments
-from denscomp.analysis.f0_tuning import count_invariant, measure_tuning, stimulus_segments
 from denscomp.cli.pitch import pitch
 from denscomp.sound import InputError, sample_folder
 from denscomp.sound.resynthesis import resynthesise, track_f0
@@ -118,7 +118,7 @@ def shrunk(model, n_density):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # So little speech.
 def test_the_command_reports_on_a_model_of_another_size(pretrained, tmp_path, monkeypatch):
-    for module in (f0_hearing, f0_tuning):
+    for module in (f0_hearing, f0_responses):
         monkeypatch.setattr(module, "SEGMENTS_PER_F0", 2)
     shrunk(pretrained, 5).save(tmp_path / "small.nc")
     *files, other = sorted((sample_folder() / "m-cards").glob("*.flac"))[:3]

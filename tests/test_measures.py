@@ -11,7 +11,7 @@ from denscomp import analysis
 from denscomp.analysis.components import directions
 from denscomp.analysis.modulation import modulation_spectrum, spectrograms
 from denscomp.analysis.paper_claims import gist_claim
-from denscomp.analysis.pitch_units import KINDS, classify, smoothness_modes, surrogates
+from denscomp.analysis.pitch_criteria import KINDS, classify, smoothness_modes, surrogates
 from denscomp.analysis.planted import PLANTED, planted_outcomes
 from denscomp.analysis.study import PAPER_STARTS
 from denscomp.sound import InputError, sample_folder
