@@ -153,6 +153,8 @@ class MarginalLearning:
         """Fisher scoring, with the diagonal of the information."""
         move = jax.tree.map(lambda g, i: rate * g / (i + LEAST_INFORMATION), gradient, information)
         A, B, offset, gain = old
+        if not B.size:  # A flat model's scores have tails so heavy that they swamp the information.
+            move = move._replace(offset=rate * gradient.offset / np.sqrt(information.offset + 1))
         # v absorbs any change within the span of B, so only its prior pulls on those directions.
         # The natural gradient of ICA gives them a step of their own.
         offset = offset + move.offset + rate * B @ np.clip(B.T @ gradient.offset, -1, 1)
@@ -203,6 +205,7 @@ def _expect(priors: Priors, parameters: Parameters, x: Array) -> tuple[Parameter
         gradient = gradient._replace(A=cosines @ gradient.A)
         # A segment whose E step has not settled has no gradient to give yet.
         settled = jnp.abs(moments.score).max() < approximation.LARGEST_USUAL_SCORE
+        settled |= not parameters.B.size  # With no v to take it up, a large score is real.
         gradient = jax.tree.map(lambda g: jnp.where(settled, g, 0), gradient)
         sums = jax.tree.map(jnp.add, sums, (gradient, jax.tree.map(jnp.square, gradient)))
         return sums, None

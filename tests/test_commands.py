@@ -202,6 +202,8 @@ class TestFailures:
     def test_a_killed_or_interrupted_fit_resumes_to_the_same_model(self, run, sentence, tmp_path):
         arguments, model = ["fit", str(sentence), *TINY, "--steps", "600", "-o"], tmp_path / "m.nc"
         model.write_text("earlier")
+        # A background job ignores Ctrl-C, and its children would too.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         for stop in (signal.SIGKILL, signal.SIGINT):
             with subprocess.Popen([COMMAND, *arguments, model], stderr=subprocess.PIPE) as process:
                 wait_for("*.checkpoint", tmp_path, process)
