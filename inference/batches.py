@@ -17,6 +17,9 @@ Function: TypeAlias = Callable[..., Any]
 TOLERANCE = 0.01
 """How far above its optimum, in nats, a converged segment may lie."""
 
+HANDLER_LOCK = threading.RLock()
+"""NumPyro keeps one stack of handlers for all threads, so only one may trace a model at a time."""
+
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
 
@@ -35,7 +38,7 @@ def compiled(*static: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
         def precise(*args: Any, **kwargs: Any) -> Any:
-            with jax.default_matmul_precision("highest"):
+            with HANDLER_LOCK, jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
         return jax.jit(precise, static_argnames=static)

@@ -22,7 +22,7 @@ from ..models.fitted import Weights
 from ..sound import Segments
 from . import approximation
 from .approximation import Segment, State
-from .batches import compiled, double_precision, in_batches, side_by_side
+from .batches import HANDLER_LOCK, compiled, double_precision, in_batches, side_by_side
 from .corpus import Corpus
 from .settings import Settings
 from .training import Trainer
@@ -87,7 +87,8 @@ def _cover_empty_band(model: FittedModel) -> FittedModel:
 
 def prior_energy_ratio(model: FittedModel, segments: Segments, seed: int = 0) -> float:
     """The median whitened energy of draws from the prior, over that of the segments."""
-    draws = Predictive(model, num_samples=1)(jax.random.key(seed), n_segments=4096)["x"]
+    with HANDLER_LOCK:
+        draws = Predictive(model, num_samples=1)(jax.random.key(seed), n_segments=4096)["x"]
     energy = (np.asarray(draws, float) ** 2).mean(axis=-1)
     return float(np.median(energy) / np.median(model.segments(segments).rms ** 2))
 

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -14,6 +16,7 @@ from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 from numpyro.infer.autoguide import AutoNormal
 from numpyro.infer.util import log_density
 
+from denscomp.inference.batches import compiled
 from denscomp.inference.learning import Codes, Plan, learning_model
 from denscomp.models import GeneralizedGaussian, Priors, hierarchical_model
 from denscomp.models.families import parse_prior
@@ -163,3 +166,16 @@ def test_importing_leaves_jax_free_to_configure():
         "assert jax.local_device_count() == 3 and not jax.config.jax_enable_x64"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_threads_do_not_see_each_others_handlers():
+    @compiled("name")
+    def sites(name):
+        with numpyro.handlers.trace() as trace:
+            time.sleep(0.2)
+            numpyro.deterministic(name, 0.0)
+            time.sleep(0.2)
+        return len(trace)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(sites, "ab")) == [1, 1]
