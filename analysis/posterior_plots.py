@@ -30,7 +30,7 @@ def plot_marginals(
         ax.plot(places, codes.v[index], "o", color=COLOURS[1], markersize=4, label="MAP")
         rms = posterior["constant_data"].dataset["rms"].values[index]
         ax.set(ylabel="v", title=f"segment {index}, whitened RMS {rms:.2g}", xmargin=0.01)
-    axes[0, 0].legend(ncols=2)
+    axes[0, 0].legend(ncols=2, loc="lower center")
     axes[-1, 0].set_xlabel("density component")
     return figure
 

@@ -76,7 +76,9 @@ def test_marginal_learning_finds_the_offset_the_noise_and_the_size_of_B(made_up,
 def test_a_flat_model_learns_its_scales_from_the_loud_segments_too(made_up, as_segments, rng):
     x = rng.laplace(size=(4000, 4)) * np.where(rng.random((4000, 1)) < 0.15, 20, 1)
     start = made_up(np.eye(4), np.zeros((4, 0)))
-    model = fit(as_segments(x), start=start, steps=0, marginal_steps=600, freeze="A", progress=False)
+    model = fit(
+        as_segments(x), start=start, steps=0, marginal_steps=600, freeze="A", progress=False
+    )
     np.testing.assert_allclose(np.exp(model.offset), np.abs(x).mean(axis=0), rtol=0.3)
 
 
