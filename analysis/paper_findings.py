@@ -112,8 +112,8 @@ def find(
     tier: str | None,
     progress: bool,
 ) -> Findings:
-    plan, corpus = EXTENTS[extent], source.load()
-    cutter, held_out = corpus.front_end, source.scored_segments()
+    plan, data = EXTENTS[extent], source.load().summary()
+    cutter, held_out = source.load().front_end, source.scored_segments()
     unseen = _unseen_recordings(source)
     # Labels are read before the long work, so that a fault in them is found early.
     with_labels, label_note = _labelled_recordings(source, labelled, unseen)
@@ -122,6 +122,7 @@ def find(
     seeds = [source.settings.seed + index for index in range(plan.seeds)]
     bases = learn_bases(source, seeds, model, folder, progress)
     outcomes = run_arms(source, bases, _arms(extent, bases, source), folder, progress)
+    source.drop_training()
     controls = {"quick": [], "default": [False], "full": [False, True]}[extent]
     tasks = [(source, bases[seed], seed, keep_A, folder) for keep_A in controls for seed in seeds]
     noise_units: dict[str, list[xr.Dataset]] = {}
@@ -141,7 +142,7 @@ def find(
     distinct = len(seeds) > 1 and model is None
     return Findings(
         extent=extent,
-        data=corpus.summary(),
+        data=data,
         seeds=[
             _measure(base, held_out, excerpts, separation)  # type: ignore[arg-type]
             for base, separation in zip(bases.values(), separations, strict=True)

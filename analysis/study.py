@@ -68,6 +68,11 @@ class Source:
                 )
             return _loaded[self.token]
 
+    def drop_training(self) -> None:
+        """Free the training segments, once only the held-out ones are needed."""
+        corpus = self.load()
+        _loaded[self.token] = replace(corpus, train=corpus.train[:0])
+
     def scored_segments(self) -> Segments:
         held_out = self.load().held_out
         return held_out[loud_rows(held_out, self.settings.least_rms)]
