@@ -100,7 +100,8 @@ def encode(
     """Write the MAP codes u and v. Finished files are skipped."""
     if output.resolve() == Path(model).resolve():
         raise BadParameter(f"{output}: the codes would overwrite the model")
-    from ..inference import encode_files
+    with shared.lasting_imports():
+        from ..inference import encode_files
 
     fitted = shared.open_model(model, u=prior_u, v=prior_v, noise=noise)
     with shared.workers(jobs, scheduler):

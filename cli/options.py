@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -50,6 +51,17 @@ Scheduler = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Run the tasks on a Dask cluster that sees the same files."),
 ]
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Keep the garbage collector off these modules. Scanning them takes a third of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def given(**options: Any) -> dict[str, Any]:

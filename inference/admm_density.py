@@ -15,9 +15,10 @@ from ..models import Priors
 from ..models.fitted import Weights
 from ..models.hierarchical import LOG_SCALE_BOUND
 from .batches import compiled
-from .laplace import RELAXATION, shrink
+from .laplace import shrink
 
-PENALTY = 0.6  # Near the curvature in η, which averages 1 at the optimum.
+PENALTY = 1.0  # The mean curvature in η at the optimum.
+RELAXATION = 1.55
 
 
 class Problem(NamedTuple):
@@ -35,7 +36,7 @@ class Problem(NamedTuple):
 def prepare(weights: Weights, priors: Priors) -> Problem:
     B = weights.B
     gram = PENALTY * B.T @ B
-    penalty = jnp.diag(gram) + 0.01  # The constant keeps a dead column solvable.
+    penalty = jnp.diag(gram) / 2 + 0.01  # The constant keeps a dead column solvable.
     inverse = jnp.linalg.inv(gram + jnp.diag(penalty))
     mu = jnp.broadcast_to(priors.v.scale, penalty.shape)
     pseudo_inverse = jnp.linalg.inv(gram + 1e-5 * jnp.diag(penalty)) @ (PENALTY * B.T)
@@ -45,24 +46,16 @@ def prepare(weights: Weights, priors: Priors) -> Problem:
 
 
 @compiled("priors")
-def begin(
-    problem: Problem, priors: Priors, x: Array, start: Array, v_location: ArrayLike = 0.0
-) -> tuple[Array, tuple]:
-    """The log size of each projection over its scale at v's location, and the first state.
-
-    The solver's code is v less that location.
-    """
-    A, B, offset = problem.weights
+def improve(
+    problem: Problem, priors: Priors, steps: ArrayLike, data: tuple, start: Array
+) -> tuple[Array, Array]:
+    """v after so many steps, and its gap. `data` is x and the location of v's prior."""
+    (A, B, offset), (x, location) = problem.weights, data
+    threshold = 1 / (problem.mu * problem.penalty)
+    # The log size of each projection over its scale at v's location, from which v is counted here.
     target = jnp.log(jnp.abs(x @ A) / priors.u.scale + 1e-30) - offset
-    target -= (v_location + jnp.zeros_like(start)) @ B.T
-    start -= v_location
-    Bv = start @ B.T
-    return target, (Bv, jnp.maximum(Bv, target - 1), start)
-
-
-@compiled()
-def advance(problem: Problem, steps: ArrayLike, target: Array, state: tuple) -> tuple:
-    B, threshold = problem.weights.B, 1 / (problem.mu * problem.penalty)
+    target -= (location + jnp.zeros_like(start)) @ B.T
+    start -= location
 
     def step(_: int, state: tuple) -> tuple:
         anchor, eta, code_anchor = state
@@ -75,9 +68,10 @@ def advance(problem: Problem, steps: ArrayLike, target: Array, state: tuple) -> 
         v += (2 * sparse - code_anchor) @ problem.from_code
         return anchor + RELAXATION * (v @ B.T - eta), eta, code_anchor + RELAXATION * (v - sparse)
 
-    state = jax.lax.fori_loop(0, steps, step, state)
+    Bv = start @ B.T
+    state = jax.lax.fori_loop(0, steps, step, (Bv, jnp.maximum(Bv, target - 1), start))
     v = shrink(state[2], threshold)
-    return state, v, _duality_gap(problem, target, v)
+    return v + location, _duality_gap(problem, target, v)
 
 
 def _duality_gap(problem: Problem, target: Array, v: Array) -> Array:

@@ -1,6 +1,6 @@
-"""The tuned solver of eq. 15, for a Laplace prior on u and Gaussian noise.
+"""ADMM for eq. 15, under a Laplace prior on u and Gaussian noise.
 
-It is a weighted lasso, ½|y − Du|² + Σ|u| / λ, where y and D are x and A in units of the noise.
+That is a weighted lasso, ½|y − Du|² + Σ|u| / λ, where y and D are x and A in units of the noise.
 Rotated so that D's rows are orthogonal, ADMM's linear step is diagonal, and each segment can have
 its own penalty at no cost.
 """
@@ -16,7 +16,9 @@ from ..models import Priors
 from ..models.fitted import Weights
 from ..models.hierarchical import log_scale
 from .batches import compiled
-from .laplace import RELAXATION, shrink
+from .laplace import shrink
+
+RELAXATION = 1.8
 
 
 class Problem(NamedTuple):
@@ -49,33 +51,27 @@ def prepare(weights: Weights, priors: Priors) -> Problem:
     return Problem(weights, rotation.T, dictionary, (dictionary**2).sum(1))
 
 
-@compiled("priors")
-def begin(problem: Problem, priors: Priors, x: Array, v: Array) -> tuple[Lasso, Array]:
-    y = x @ problem.rotation
+def pose(problem: Problem, priors: Priors, x: ArrayLike, v: ArrayLike) -> Lasso:
+    y = jnp.matmul(x, problem.rotation)
     log_scales = log_scale(v, problem.weights.B, problem.weights.offset) + jnp.log(priors.u.scale)
     # ADMM is fastest near (size of the dual) / (size of u). The constants are tuned on speech.
     noise = jnp.sqrt(log_scales.shape[1] / problem.row_power.sum())
     size = noise * (0.5 * jnp.sqrt((y**2).mean(1, keepdims=True)) + 2)
     penalty = jnp.exp(-log_scales.mean(1, keepdims=True)) / size
-    return Lasso(y, jnp.exp(log_scales), penalty), jnp.zeros_like(log_scales)
+    return Lasso(y, jnp.exp(log_scales), penalty)
 
 
-@compiled()
-def advance(problem: Problem, steps: ArrayLike, lasso: Lasso, anchor: Array) -> tuple:
+def iterate(problem: Problem, lasso: Lasso, steps: ArrayLike) -> Array:
+    """u after so many steps from zero."""
     D, threshold = problem.dictionary, 1 / (lasso.scale * lasso.penalty)
     gain = 1 / (problem.row_power + lasso.penalty)
 
-    def split(anchor: Array) -> tuple[Array, Array]:
-        u = shrink(anchor, threshold)
-        return u, gain * (lasso.y - (2 * u - anchor) @ D.T)
-
     def step(_: int, anchor: Array) -> Array:
-        u, correction = split(anchor)
+        u = shrink(anchor, threshold)
+        correction = gain * (lasso.y - (2 * u - anchor) @ D.T)
         return anchor + RELAXATION * (u - anchor + correction @ D)
 
-    anchor = jax.lax.fori_loop(0, steps, step, anchor)
-    u, correction = split(anchor)
-    return anchor, u, duality_gap(D, lasso.y, lasso.scale, u, lasso.penalty * correction)
+    return shrink(jax.lax.fori_loop(0, steps, step, jnp.zeros_like(threshold)), threshold)
 
 
 def duality_gap(D: Any, y: Any, scale: Any, u: Any, dual: Any) -> Any:

@@ -1,6 +1,7 @@
 """Run compiled code over any number of segments, in batches of one fixed size."""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -82,56 +83,64 @@ def side_by_side(
     with one_blas_thread():
         alone = 0 if compiled_before else 1
         yield from map(function, items[:alone])
-        pool = ThreadPoolExecutor(_cores())
+        pool = ThreadPoolExecutor(_cores() + 1)  # One more, for the moments that each waits on XLA.
         try:
             yield from pool.map(function, items[alone:])
         finally:
             pool.shutdown(cancel_futures=True)
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def batch_size() -> int:
-    return 64 if jax.default_backend() == "cpu" else 4096
+    return 256 if on_cpu() else 4096
 
 
 def in_batches(function: Callable[..., Any], *rows: Any, size: int | None = None) -> Any:
-    """Apply `function` to pytrees of per-segment arrays. It only ever sees `size` rows."""
+    """Apply `function` to pytrees of per-segment arrays. It always sees `size` rows.
+
+    Zeros fill the last batch, and what it makes of them is dropped.
+    """
     size = size or batch_size()
     rows = jax.tree.map(np.asarray, rows)
     count = len(jax.tree.leaves(rows)[0])
 
     def run(start: int) -> Any:
-        index = slice(start, start + size)
-        padded = (
-            index if index.stop <= count else np.arange(start, start + size).clip(max=count - 1)
-        )
-        return jax.device_get(function(*jax.tree.map(lambda array: array[padded], rows)))
+        def cut(array: np.ndarray) -> np.ndarray:
+            part = array[start : start + size]
+            if len(part) == size:
+                return part
+            return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)])
 
-    results = side_by_side(run, range(0, count, size))
+        return jax.device_get(function(*jax.tree.map(cut, rows)))
+
+    results = side_by_side(run, range(0, count, size), compiled_before=True)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
 def until_converged(
-    advance: Callable[..., Any], data: Any, state: Any, schedule: list[int], tolerance: float
+    improve: Callable[..., Any],
+    data: Any,
+    code: np.ndarray,
+    schedule: list[int],
+    tolerance: float,
+    size: int | None = None,
 ) -> Solution:
-    """Call `advance(steps, data, state) -> (state, code, gap)` with each count in `schedule`.
+    """Call `improve(steps, data, code) -> (code, gap)` with each count in `schedule`.
 
     A segment retires once its gap is within `tolerance`, so its code does not depend on the others.
     """
-    data, state = jax.tree.map(np.asarray, (data, state))
-    pending = np.arange(len(jax.tree.leaves(data)[0]))
-    solution = None
-    for steps in schedule:
-        state, code, gap = in_batches(functools.partial(advance, steps), data, state)
-        solution = solution or Solution(code.copy(), gap.copy(), np.zeros(len(gap), np.int32))
-        solution.code[pending], solution.gap[pending] = code, gap
-        solution.steps[pending] += steps
-        going = ~(gap <= tolerance)
-        pending = pending[going]
-        if not pending.size:
+    code, gap = in_batches(functools.partial(improve, schedule[0]), data, code, size=size)
+    taken = np.full(len(gap), schedule[0], np.int32)
+    for steps in schedule[1:]:
+        if not (rows := np.flatnonzero(~(gap <= tolerance))).size:
             break
-        data, state = jax.tree.map(lambda array, going=going: array[going], (data, state))
-    assert solution is not None
-    return solution
+        pending = jax.tree.map(operator.itemgetter(rows), (data, code))
+        code[rows], gap[rows] = in_batches(functools.partial(improve, steps), *pending, size=size)
+        taken[rows] += steps
+    return Solution(code, gap, taken)
 
 
 @functools.cache

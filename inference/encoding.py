@@ -10,7 +10,7 @@ from ..models import FittedModel
 from ..models.storage import weights_dataset
 from ..sound import Audio, Segments
 from ..sound.frontend import CHUNK
-from .batches import TOLERANCE, Solution
+from .batches import TOLERANCE, Solution, one_blas_thread
 from .settings import check_choice, check_range
 from .solvers import Method, solve_u, solve_v
 from .starts import initial_v, prior_on_v
@@ -82,7 +82,8 @@ def encode_chunks(
     for segments in chunks:
         sounding = ~segments.silent
         # Silence stays in its row as a stand-in, so that no chunk is ever empty.
-        x = np.where(sounding[:, None], segments.x, np.float32(0.1))
+        with one_blas_thread():
+            x = np.where(sounding[:, None], segments.x, np.float32(0.1))
         start = initial_v(model, segments, init, rng, method)
         priors, location = prior_on_v(model, segments, gist_prior)
         v = solve_v(model.weights, priors, x, start, method, budget, location)

@@ -7,8 +7,6 @@ from jaxtyping import Array
 
 from ..models import Priors
 
-RELAXATION = 1.8
-
 
 def is_tuned_for_v(priors: Priors) -> bool:
     return _is_centred(priors.u, dist.Laplace) and _is_centred(priors.v, dist.Laplace)

@@ -11,17 +11,25 @@ from jaxtyping import Array, ArrayLike
 from ..models import Priors
 from ..models.fitted import Weights
 from ..models.hierarchical import log_scale
-from . import admm_density, admm_sparse, autodelta, conjugate_gradient, interior_point
-from .batches import TOLERANCE, Solution, compiled, in_batches, one_blas_thread, until_converged
+from . import admm_density, admm_sparse, autodelta, conjugate_gradient, lasso
+from .batches import (
+    TOLERANCE,
+    Function,
+    Solution,
+    batch_size,
+    compiled,
+    in_batches,
+    one_blas_thread,
+    until_converged,
+)
 from .laplace import is_tuned_for_u, is_tuned_for_v
 from .stages import density_energy, density_stage, sparse_stage
 
 Method: TypeAlias = Literal["auto", "svi"]
 
 # Steps between checks. They lengthen, since few segments are left by then.
-_ADMM_V_ROUNDS = [20] + [10] * 4 + [50] * 4 + [500] * 20
-_ADMM_U_ROUNDS = [20, 40] + [60] * 4 + [100] * 5 + [200] * 6
-_ADAM_ROUNDS = [250 * 2**doubling for doubling in range(6)]
+_ADMM_ROUNDS = [14 * 2**doubling for doubling in range(10)]
+_ADAM_ROUNDS = [64 * 2**doubling for doubling in range(8)]
 _V_RATE = 0.4
 # Stop short of the tolerance, to leave room for the rounding of the gap itself.
 _CERTIFIED = 0.9 * TOLERANCE
@@ -51,12 +59,9 @@ def solve_v(
         return Solution(v, gap, np.full(len(x), budget, np.int32))
     if method == "auto" and is_tuned_for_v(priors):
         problem = admm_density.prepare(weights, priors)
-        target, state = in_batches(partial(admm_density.begin, problem, priors), x, start, location)
-        advance = partial(admm_density.advance, problem)
-        solution = until_converged(advance, target, state, _ADMM_V_ROUNDS, _CERTIFIED)
-        return solution._replace(code=solution.code + location)
-    advance = partial(_adam_v, weights, priors)
-    return until_converged(advance, (x, location), start, _ADAM_ROUNDS, _ESTIMATED)
+        improve = partial(admm_density.improve, problem, priors)
+        return until_converged(improve, (x, location), start, _ADMM_ROUNDS, _CERTIFIED)
+    return _by_adam(partial(_adam_v, weights, priors), (x, location), start, _ADAM_ROUNDS)
 
 
 @one_blas_thread()
@@ -65,21 +70,10 @@ def solve_u(
 ) -> Solution:
     """Eq. 15, to convergence."""
     weights = jax.device_put(weights)
-    if not (method == "auto" and is_tuned_for_u(priors)):
-        start = in_batches(partial(first_u, weights), x, v)
-        advance = partial(_adam_u, weights, priors)
-        return until_converged(advance, (x, v), start, _ADAM_ROUNDS, _ESTIMATED)
-    problem = admm_sparse.prepare(weights, priors)
-    lasso, state = in_batches(partial(admm_sparse.begin, problem, priors), x, v)
-    advance = partial(admm_sparse.advance, problem)
-    u, gap, steps = until_converged(advance, lasso, state, _ADMM_U_ROUNDS, _CERTIFIED)
-    if (unfinished := np.flatnonzero(~(gap <= _CERTIFIED))).size:
-        rotation = np.asarray(problem.rotation, np.float64)
-        finish = partial(interior_point.solve_lasso, rotation.T @ np.asarray(weights.A))
-        for row in unfinished:
-            u[row], gap[row], extra = finish(x[row] @ rotation, lasso.scale[row], _CERTIFIED)
-            steps[row] += extra
-    return Solution(u, np.maximum(gap, 0), steps)
+    if method == "auto" and is_tuned_for_u(priors):
+        return lasso.solve(weights, priors, x, v, _CERTIFIED)
+    start = in_batches(partial(first_u, weights), x, v)
+    return _by_adam(partial(_adam_u, weights, priors), (x, v), start, _ADAM_ROUNDS[2:])
 
 
 @compiled("priors", "method", "steps")
@@ -91,8 +85,7 @@ def approximate_v(
         return start
     if method == "auto" and is_tuned_for_v(priors):
         problem = admm_density.prepare(weights, priors)
-        target, state = admm_density.begin(problem, priors, x, start)
-        return admm_density.advance(problem, steps[0], target, state)[1]
+        return admm_density.improve(problem, priors, steps[0], (x, 0.0), start)[0]
     return autodelta.optimise(density_stage(weights, priors, x), start, steps[1], _V_RATE)
 
 
@@ -103,8 +96,7 @@ def approximate_u(
     """Eq. 15 in a fixed number of `steps` (of ADMM, of Adam), for use inside a learning step."""
     if method == "auto" and is_tuned_for_u(priors):
         problem = admm_sparse.prepare(weights, priors)
-        lasso, state = admm_sparse.begin(problem, priors, x, v)
-        return admm_sparse.advance(problem, steps[0], lasso, state)[1]
+        return admm_sparse.iterate(problem, admm_sparse.pose(problem, priors, x, v), steps[0])
     stage = sparse_stage(weights, priors, x, v)
     return autodelta.optimise(stage, first_u(weights, x, v), steps[1], _u_rate(weights, v))
 
@@ -142,18 +134,21 @@ def first_u(weights: Weights, x: Array, v: Array) -> Array:
     return u * ((fitted * x).sum(1) / ((fitted**2).sum(1) + 1e-30))[:, None]
 
 
+def _by_adam(improve: Function, data: tuple, start: np.ndarray, rounds: list[int]) -> Solution:
+    # Small batches, since the last rounds are long and have few segments.
+    return until_converged(improve, data, start, rounds, _ESTIMATED, batch_size() // 4)
+
+
 def _u_rate(weights: Weights, v: Array) -> Array:
     return 0.2 * jnp.exp(log_scale(v, weights.B, weights.offset))
 
 
 @compiled("priors")
 def _adam_v(weights: Weights, priors: Priors, steps: ArrayLike, data: tuple, v: Array) -> tuple:
-    v, gap = autodelta.improve(density_stage(weights, priors, *data), v, steps, _V_RATE)
-    return v, v, gap
+    return autodelta.improve(density_stage(weights, priors, *data), v, steps, _V_RATE)
 
 
 @compiled("priors")
 def _adam_u(weights: Weights, priors: Priors, steps: ArrayLike, data: tuple, u: Array) -> tuple:
     x, v = data
-    u, gap = autodelta.improve(sparse_stage(weights, priors, x, v), u, steps, _u_rate(weights, v))
-    return u, u, gap
+    return autodelta.improve(sparse_stage(weights, priors, x, v), u, steps, _u_rate(weights, v))

@@ -62,7 +62,10 @@ class Segments:
 
     def __getitem__(self, index: Any) -> Self:
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return replace(self, **{name: getattr(self, name)[rows] for name in _PER_SEGMENT})
+        part = replace(self, **{name: getattr(self, name)[rows] for name in _PER_SEGMENT})
+        if "x" in vars(self):  # Whitened already.
+            vars(part)["x"] = self.x[rows]
+        return part
 
     def __repr__(self) -> str:
         return (

@@ -13,7 +13,7 @@ from numpyro.infer import init_to_value
 from numpyro.infer.util import initialize_model
 from sporco.admm.bpdn import BPDN
 
-from denscomp.inference import encode, initial_values, solvers
+from denscomp.inference import active_set, encode, initial_values, interior_point, lasso, solvers
 from denscomp.inference.stages import density_energy, sparse_energy
 from denscomp.models import GeneralizedGaussian
 from denscomp.sound import InputError
@@ -86,6 +86,50 @@ def test_u_is_within_a_hundredth_of_a_nat_of_sporco(pretrained, spread):
         lead = equation_15(pretrained, x, v, u) - equation_15(pretrained, x, v, peer.solve()[:, 0])
         assert lead < 0.01
         assert lead > -0.01 or rms > 100  # SPORCO does not finish the bang.
+
+
+def test_the_active_set_finishes_speech_alone(pretrained, speech, monkeypatch):
+    monkeypatch.delattr(interior_point, "solve_lasso")
+    codes = encode(pretrained, speech)
+    assert codes.converged.all()
+    assert codes.steps_u.mean() < lasso.CPU_STEPS + 10
+
+
+@settings(max_examples=12)
+@given(
+    seed=st.integers(0, 2**32 - 1),
+    likeness=st.sampled_from([0, 0.9, 0.9999, 1]),
+    loudness=st.sampled_from([0.01, 1, 100]),
+)
+def test_u_is_optimal_under_any_dictionary(made_up, seed, likeness, loudness):
+    """Also when columns are nearly or wholly alike, or dead."""
+    rng = np.random.default_rng(seed)
+    A = rng.normal(size=(24, 40))
+    A[:, 20:] = likeness * A[:, :20] + (1 - likeness) * A[:, 20:]
+    A *= (np.arange(40) != 3) / np.linalg.norm(A, axis=0)
+    model = made_up(A, rng.normal(size=(40, 2)))
+    x, v = (
+        np.float32(loudness * rng.normal(size=(4, 40)) @ A.T),
+        np.float32(rng.normal(size=(4, 2))),
+    )
+    for row, v_row, u in zip(
+        x, v, solvers.solve_u(model.weights, model.priors, x, v).code, strict=True
+    ):
+        best, gap, _ = interior_point.solve_lasso(
+            model.A / np.float64(0.1), row / np.float64(0.1), np.exp(model.B @ v_row), 1e-3
+        )
+        assert gap < 1e-3
+        assert abs(equation_15(model, row, v_row, u) - equation_15(model, row, v_row, best)) < 0.01
+
+
+def test_the_interior_point_finishes_what_the_active_set_cannot(pretrained, spread, monkeypatch):
+    given = pretrained.weights, pretrained.priors, spread.x[:7]
+    usual = encode(pretrained, spread[:7])
+    monkeypatch.setattr(active_set, "find_moves", lambda *arguments: (0, 0))
+    u = encode(pretrained, spread[:7]).u.values
+    np.testing.assert_allclose(
+        *(sparse_energy(*given, usual.v.values, code) for code in (u, usual.u.values)), atol=0.01
+    )
 
 
 def test_autodelta_and_the_tuned_path_agree(pretrained, spread):
@@ -196,7 +240,7 @@ def test_conjugate_gradient_keeps_pace_with_scipys(pretrained, speech):
 
 
 def test_too_few_steps_are_reported(small, sentence, monkeypatch):
-    monkeypatch.setattr(solvers, "_ADAM_ROUNDS", [3])
+    monkeypatch.setattr(solvers, "_ADAM_ROUNDS", [1, 2, 3])
     assert not encode(small, small.segments(sentence)[300:310], method="svi").converged.any()
 
 
