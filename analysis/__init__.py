@@ -3,8 +3,8 @@
 from ..inference.marginal_learning import prior_energy_ratio
 from .baselines import fit_baselines
 from .calibration import gap_coverage, predictive_checks
-from .code_measures import descent_gaps, sparseness, stability, usage
-from .code_plots import animate_trajectory, plot_embeddings, plot_trajectory
+from .code_measures import sparseness, usage
+from .code_plots import plot_embeddings, plot_trajectory
 from .comparison import compare
 from .component_plots import (
     plot_am_units,
@@ -12,22 +12,20 @@ from .component_plots import (
     plot_learning_curves,
     plot_sparse_components,
 )
-from .components import effective_rank, redundancy, time_frequency_extent
+from .components import effective_rank
 from .diagnosis import diagnose
 from .f0_hearing import pitch_heard
 from .f0_readout import fit_readout, gross_error
 from .f0_report import pitch_report
 from .f0_responses import f0_tuning
 from .f0_speech import voiced_segments
-from .filter_costs import coding_costs
 from .filter_measures import fit_power_law, measure_tuning, waveforms_of
-from .filter_plots import plot_tilings, plot_tuning, plot_waveforms
+from .filter_plots import plot_tuning, plot_waveforms
 from .filter_report import report_filters
-from .filter_study import study_filters
 from .listening import denoise_recording, draw_sound, reconstruct
 from .map_checks import map_against_posterior, start_sensitivity, typicality
-from .modulation import centres_of_mass, component_modulation, modulation_match, speech_modulation
-from .phones import embed, phone_separation
+from .modulation import centres_of_mass, component_modulation, speech_modulation
+from .phones import phone_separation
 from .pitch_criteria import pitch_units
 from .posterior_plots import plot_marginals, plot_start_sensitivity
 from .replication import reproduce
@@ -36,17 +34,13 @@ from .study_plots import plot_modulation_centres, plot_study
 from .trajectories import roughness
 
 __all__ = [
-    "animate_trajectory",
     "centres_of_mass",
-    "coding_costs",
     "compare",
     "component_modulation",
     "denoise_recording",
-    "descent_gaps",
     "diagnose",
     "draw_sound",
     "effective_rank",
-    "embed",
     "f0_tuning",
     "fit_baselines",
     "fit_power_law",
@@ -56,7 +50,6 @@ __all__ = [
     "initialisation_study",
     "map_against_posterior",
     "measure_tuning",
-    "modulation_match",
     "phone_separation",
     "pitch_heard",
     "pitch_report",
@@ -70,23 +63,18 @@ __all__ = [
     "plot_sparse_components",
     "plot_start_sensitivity",
     "plot_study",
-    "plot_tilings",
     "plot_trajectory",
     "plot_tuning",
     "plot_waveforms",
     "predictive_checks",
     "prior_energy_ratio",
     "reconstruct",
-    "redundancy",
     "report_filters",
     "reproduce",
     "roughness",
     "sparseness",
     "speech_modulation",
-    "stability",
     "start_sensitivity",
-    "study_filters",
-    "time_frequency_extent",
     "typicality",
     "usage",
     "voiced_segments",

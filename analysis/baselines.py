@@ -12,7 +12,8 @@ from scipy.special import logsumexp, softmax
 from sklearn.cluster import KMeans
 from tqdm import trange
 
-from ..inference.batches import compiled, in_batches
+from ..inference.batches import in_batches
+from ..inference.compilation import compiled
 from ..inference.corpus import Corpus, load_corpus
 from ..inference.fitting import fit_corpus, resolve_settings
 from ..inference.restoration import whitened_noise

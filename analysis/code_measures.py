@@ -4,16 +4,14 @@ from functools import partial
 
 import numpy as np
 from jaxtyping import Float
-from scipy.optimize import linear_sum_assignment
 
-from ..inference import encode
 from ..inference.batches import in_batches
+from ..inference.encoding import converged_v, density_objective
 from ..inference.solvers import descent
-from ..inference.stages import density_energy
 from ..inference.starts import initial_v
 from ..models import FittedModel
 from ..sound import Segments
-from .components import directions
+from .components import directions, matched_cosines
 
 NEAR_OPTIMUM_NATS = 1.0
 MOST_DESCENT_STEPS = 50
@@ -36,15 +34,6 @@ def sparseness(codes: Float[np.ndarray, "segment component"]) -> float:
     if not codes.size or root == 1:
         return np.nan
     return float(np.mean(root - np.abs(directions(codes.T)).sum(axis=0)) / (root - 1))
-
-
-def density_objective(model: FittedModel, segments: Segments, v: np.ndarray) -> np.ndarray:
-    """Eq. 14's objective for each segment, in nats. Lower is better."""
-    return in_batches(partial(density_energy, model.weights, model.priors), segments.x, v)
-
-
-def converged_v(model: FittedModel, segments: Segments) -> np.ndarray:
-    return encode(model, segments, sparse=False).v.values
 
 
 def descent_gaps(
@@ -70,10 +59,5 @@ def stability(models: list[FittedModel], segments: Segments) -> Float[np.ndarray
     sound, so the models need not share A. The score is the mean over a component's partners.
     """
     codes = [converged_v(model, segments) for model in models]
-    first, *others = (directions(v - v.mean(axis=0)) for v in codes)
-    scores = np.zeros((len(others), first.shape[1]))
-    for score, other in zip(scores, others, strict=True):
-        correlation = np.abs(first.T @ other)
-        rows, columns = linear_sum_assignment(correlation, maximize=True)
-        score[rows] = correlation[rows, columns]
-    return scores.mean(axis=0)
+    first, *others = (v - v.mean(axis=0) for v in codes)
+    return np.mean([matched_cosines(first, other) for other in others], axis=0)

@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from ..inference import denoise, encode, log_marginal_likelihood
+from ..inference import denoise, log_marginal_likelihood
+from ..inference.checks import check_range
+from ..inference.encoding import converged_v
 from ..inference.evidence import TEMPERATURES
-from ..inference.settings import check_range
 from ..models import FittedModel
 from ..sound import Audio, InputError, Segments
 from .baselines import GaussianMixture
 from .code_measures import sparseness, usage
+from .uncertainty import clustered_standard_error
 
 DENOISING_SNR_DB = 5.0
 LEAST_CLUSTERS = 5
@@ -112,7 +114,7 @@ def rank(bits: dict[str, np.ndarray], rows: dict[str, dict], groups: np.ndarray)
         row = {"bits": bits[name].mean(), "lead": np.nan, "standard_error": np.nan, "verdict": ""}
         if following is not None:
             lead = bits[name] - bits[following]
-            error = clustered_standard_error(lead, groups)
+            error = float(clustered_standard_error(lead, groups))
             doubt = max(
                 2 * error, rows[name]["annealing_error"] + rows[following]["annealing_error"]
             )
@@ -132,12 +134,6 @@ def clusters(segments: Segments) -> np.ndarray:
     return np.arange(len(segments)) * 2 * LEAST_CLUSTERS // len(segments)
 
 
-def clustered_standard_error(values: np.ndarray, groups: np.ndarray) -> float:
-    """The sandwich estimate of the error of a mean, when values within a group are dependent."""
-    totals, count = np.bincount(groups, values - values.mean()), len(set(groups))
-    return float(np.sqrt(count / (count - 1) * (totals**2).sum()) / len(values))
-
-
 def with_white_noise(segments: Segments, snr: float, seed: int) -> tuple[Segments, float]:
     """Noisy copies at a gain of 1, and the noise's RMS. Their gist context stays clean."""
     rms = float(np.sqrt((segments.waveform**2).mean()) * 10 ** (-snr / 20))
@@ -152,5 +148,5 @@ def snr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
 def _code_measures(model: FittedModel, segments: Segments) -> dict[str, float]:
     if not model.n_density or model.priors.modeless:
         return {}
-    v = encode(model, segments, sparse=False).v.values
+    v = converged_v(model, segments)
     return {"sparseness": sparseness(v), "usage": float(usage(v, model.B).mean())}

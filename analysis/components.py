@@ -4,6 +4,7 @@ import numpy as np
 import scipy.signal
 import xarray as xr
 from jaxtyping import Float
+from scipy.optimize import linear_sum_assignment
 
 SPECTRUM_OVERSAMPLING = 8
 DEAD_NORM = 1e-6
@@ -56,6 +57,13 @@ def redundancy(B: Float[np.ndarray, "sparse density"]) -> float:
     """The mean absolute cosine between each column and the one most like it."""
     unit = directions(B)
     return float(np.abs(unit.T @ unit * (1 - np.eye(unit.shape[1]))).max(axis=0).mean())
+
+
+def matched_cosines(matrix: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Each column's absolute cosine with its partner, when they pair off for the largest sum."""
+    cosines = np.abs(directions(matrix).T @ directions(other))
+    rows, columns = linear_sum_assignment(cosines, maximize=True)
+    return np.bincount(rows, cosines[rows, columns], minlength=len(cosines))
 
 
 def directions(matrix: np.ndarray) -> np.ndarray:

@@ -10,12 +10,13 @@ import numpyro.distributions as dist
 import xarray as xr
 
 from ..inference import ConvergenceWarning, convergence, encode, sample_posterior
+from ..inference.checks import check_range
 from ..inference.marginal_learning import prior_energy_ratio
-from ..inference.settings import check_range
 from ..models import FittedModel
 from ..models.families import summarise
 from ..models.outputs import check_writable, write_netcdf
 from ..sound import Audio, Segments
+from ..sound.segments import thinned
 from . import posterior_plots as plots
 from .calibration import gap_coverage, predictive_checks
 from .map_checks import map_against_posterior, posterior_difference, start_sensitivity, typicality
@@ -214,7 +215,7 @@ def _predictive(report: Report, model: FittedModel, pool: Segments, posterior: x
     results = {
         "prior_energy_ratio": prior_energy_ratio(model, pool),
         "replicate_energy_ratio": float(10 ** ((energy["median"] - energy.observed).median() / 10)),
-        "gap_coverage": gap_coverage(model, pool[:: -(-len(pool) // GAP_SEGMENTS)]),
+        "gap_coverage": gap_coverage(model, thinned(pool, GAP_SEGMENTS)),
     }
     report.heading("Predictive checks")
     report.figure(

@@ -13,6 +13,7 @@ import scipy.signal
 from sklearn.neural_network import MLPClassifier
 
 from ..inference import encode
+from ..inference.encoding import converged_v
 from ..models import FittedModel
 from ..sound import Segments
 from ..sound.resynthesis import F0_RANGE
@@ -26,10 +27,6 @@ YIN_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
 YIN_CUTOFFS_HZ = (None, 500, 1000, 2000)
 POWER_FLOOR = 1e-4
 MFCCS = 20
-
-
-def density_code(model: FittedModel, segments: Segments) -> np.ndarray:
-    return encode(model, segments, sparse=False).v.values
 
 
 def sparse_magnitudes(model: FittedModel, segments: Segments) -> np.ndarray:
@@ -48,7 +45,7 @@ def mfccs(model: FittedModel, segments: Segments) -> np.ndarray:
 
 
 FEATURES: dict[str, Features] = {
-    "v": density_code,
+    "v": converged_v,
     "|u|": sparse_magnitudes,
     "log spectrum": log_spectrum,
     "MFCCs": mfccs,
@@ -59,7 +56,7 @@ def tuned_readout(
     model: FittedModel,
     training: Voiced,
     validation: Voiced,
-    features: Features = density_code,
+    features: Features = converged_v,
     penalties: Sequence[float] = PENALTIES,
     **options: Any,
 ) -> Estimator:
@@ -113,7 +110,7 @@ def remedies(
     """Attempts to improve on the readout of v, each of which drops one of its restrictions."""
 
     def with_magnitudes(model: FittedModel, segments: Segments) -> np.ndarray:
-        v = density_code(model, segments)
+        v = converged_v(model, segments)
         return np.hstack([v, np.abs(v)])
 
     def log_projection(model: FittedModel, segments: Segments) -> np.ndarray:

@@ -39,7 +39,7 @@ def pitch_report(
     """
     report = Report("Pitch phenomena", folder)
     known, unknown = (model.front_end.open(sound, channel=channel) for sound in (audio, held_out))
-    files = [{r.path.resolve() for r in recordings if r.path} for recordings in (known, unknown)]
+    files = [{r.origin for r in recordings if r.origin} for recordings in (known, unknown)]
     if both := files[0] & files[1]:
         raise InputError(f"{min(both)}: is both in the training speech and in the held-out speech")
     training, validation = split_utterances(track_f0(known, rate=model.rate))

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from ..inference import encode
+from ..inference.encoding import converged_v
 from ..models import FittedModel
 from ..sound import Segments
 from ..sound.stimuli import SPEECH_LEVEL, STIMULI, stimulus
@@ -32,7 +32,7 @@ def stimulus_segments(
 
 
 def f0_tuning(model: FittedModel, *, f0s: np.ndarray = TUNING_F0, seed: int = 0) -> xr.Dataset:
-    """`measure_tuning` of v, for every stimulus at one level and the reference at the others."""
+    """How each v is tuned to f0, for all stimuli at one level and the reference at the others."""
     conditions = {name: (name, REFERENCE_DB) for name in STIMULI} | {
         f"{REFERENCE}, {level - REFERENCE_DB:+g} dB": (REFERENCE, level)
         for level in LEVELS_DB
@@ -43,16 +43,16 @@ def f0_tuning(model: FittedModel, *, f0s: np.ndarray = TUNING_F0, seed: int = 0)
         stimulus_segments(model, name, f0s, level, SEGMENTS_PER_F0, seed)
         for name, level in map(conditions.__getitem__, names)
     ]
-    v = encode(model, Segments.concatenate(parts), sparse=False).v.values
+    v = converged_v(model, Segments.concatenate(parts))
     responses = xr.DataArray(
         v.reshape(len(names), len(f0s), SEGMENTS_PER_F0, model.n_density),
         dims=("condition", "f0", "segment", "density_component"),
         coords={"condition": names, "f0": ("f0", f0s, {"units": "Hz"})},
     )
-    return measure_tuning(responses)
+    return summarise_responses(responses)
 
 
-def measure_tuning(responses: xr.DataArray) -> xr.Dataset:
+def summarise_responses(responses: xr.DataArray) -> xr.Dataset:
     """Summarise responses along (condition, f0, segment, density_component).
 
     Returns:

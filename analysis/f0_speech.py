@@ -14,6 +14,7 @@ from ..sound import InputError, Segments
 from ..sound.resynthesis import F0_RANGE, Utterance
 from ..sound.splits import held_out_mask
 from .f0_readout import Estimator, is_gross
+from .uncertainty import clustered_standard_error
 
 F0_BANDS = 8
 
@@ -63,21 +64,18 @@ def f0_errors(estimators: Mapping[str, Estimator], speech: Voiced) -> xr.Dataset
     """
     estimates = np.array([e.estimate(speech.segments) for e in estimators.values()])
     wrong = is_gross(estimates, speech.f0)
-    share = wrong.mean(axis=1)
-    speakers = np.unique(speech.segments.speaker)
-    excess = (wrong - share[:, None]) @ (speech.segments.speaker[:, None] == speakers)
-    spread = excess.std(axis=1, ddof=1) if len(speakers) > 1 else share * np.nan
+    speakers = speech.segments.speaker
     edges = np.geomspace(*F0_RANGE, F0_BANDS + 1)
     return xr.Dataset(
         {
-            "gross_error": ("estimator", share),
-            "standard_error": ("estimator", spread * np.sqrt(len(speakers)) / len(speech.f0)),
+            "gross_error": ("estimator", wrong.mean(axis=1)),
+            "standard_error": ("estimator", clustered_standard_error(wrong, speakers)),
             "gross_error_by_f0": (
                 ("estimator", "f0"),
                 scipy.stats.binned_statistic(speech.f0, wrong, bins=edges).statistic,
             ),
             "segments": ("f0", np.histogram(speech.f0, edges)[0]),
-            "speakers": len(speakers),
+            "speakers": len(set(speakers)),
             "kurtosis": np.median(scipy.stats.kurtosis(speech.segments.x, axis=1)),
         },
         coords={

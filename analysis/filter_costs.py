@@ -13,6 +13,7 @@ from ..inference.ica import fit_sources
 from ..inference.ica_ensembles import DITHER
 from ..models.linear_fitted import LinearModel
 from .components import directions
+from .uncertainty import clustered_standard_error
 
 WAVELET = "db4"
 QUANTISER_STEP = math.sqrt(12) * DITHER
@@ -54,13 +55,10 @@ def coding_costs(bases: dict[str, np.ndarray], corpus: Corpus) -> xr.Dataset:
     """
     bits = np.array([_bits(basis, corpus) for basis in bases.values()])
     excess = bits - bits[0]
-    names, recording = np.unique(corpus.held_out.recording, return_inverse=True)
-    sums = np.array([np.bincount(recording, row - row.mean()) for row in excess])
-    correction = len(names) / (len(names) - 1) if len(names) > 1 else np.nan
     measures = {
         "cost": bits.mean(axis=1),
         "excess": excess.mean(axis=1),
-        "error": np.sqrt(correction * (sums**2).sum(axis=1)) / len(recording),
+        "error": clustered_standard_error(excess, corpus.held_out.recording),
     }
     return xr.Dataset(
         {name: ("basis", values, {"units": "bits a sample"}) for name, values in measures.items()},

@@ -7,7 +7,7 @@ import scipy.stats
 import xarray as xr
 from jaxtyping import ArrayLike, Float
 
-from ..inference.settings import check_choice
+from ..inference.checks import check_choice
 from ..models.linear_fitted import LinearModel
 from ..sound import InputError
 from .components import power_spectra, time_frequency_extent
@@ -50,7 +50,7 @@ def waveforms_of(model: LinearModel, side: Side = "filters") -> Float[np.ndarray
 
 
 def measure_tuning(waveforms: Float[np.ndarray, "lag component"], rate: float) -> xr.Dataset:
-    """`time_frequency_extent` of each column, with its 10 dB bandwidth and its Q10dB.
+    """Each column's centre and width in time and frequency, its 10 dB bandwidth and its Q10dB.
 
     The band is the unbroken one around the spectrum's peak. Both are NaN for a column that is not
     band-pass: its band reaches 0 Hz or the Nyquist frequency, or holds under half of its power.

@@ -21,7 +21,11 @@ from .report import Report
 def report_filters(
     ensembles: Mapping[str, Audio], folder: str | os.PathLike, **options: Any
 ) -> Path:
-    """Run `study_filters` with `options`, and write its report and its models. Return the page."""
+    """Learn a code for each named ensemble, and write the report and the models. Return the page.
+
+    `options` are `mixtures` (weights by ensemble), `seeds`, `other_balances`, `progress`, and those
+    of `fit_linear`.
+    """
     report = Report("Efficient codes of natural sounds", folder)
     return write_study(study_filters(ensembles, **options), report)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, get_args
 import xarray as xr
 from tqdm import tqdm
 
+from ..inference.checks import check_range
 from ..inference.ica_ensembles import Balance, check_weights
 from ..inference.ica_fitting import LinearSettings, fit_linear_corpus
-from ..inference.settings import check_range
 from ..models.linear_fitted import LinearModel
 from ..sound import Audio, InputError
 from .claims import Claim

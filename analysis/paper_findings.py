@@ -9,13 +9,14 @@ import numpy as np
 import numpyro.distributions as dist
 import xarray as xr
 
+from ..inference.encoding import converged_v, density_objective
 from ..inference.gist_learning import principal_components
 from ..inference.tasks import run_tasks
 from ..models import FittedModel, Priors
 from ..sound import Audio, InputError, Segments
-from ..sound.labels import find_labels
 from ..sound.recordings import Recording
-from .code_measures import converged_v, density_objective, stability, usage
+from ..sound.segments import thinned
+from .code_measures import stability, usage
 from .components import directions, effective_rank
 from .modulation import BANDWIDTH_HZ, centres_of_mass, component_modulation, speech_modulation
 from .noise_control import learn_on_noise
@@ -114,9 +115,9 @@ def find(
 ) -> Findings:
     plan, data = EXTENTS[extent], source.load().summary()
     cutter, held_out = source.load().front_end, source.scored_segments()
-    unseen = _unseen_recordings(source)
+    unseen = source.load().unseen
     # Labels are read before the long work, so that a fault in them is found early.
-    with_labels, label_note = _labelled_recordings(source, labelled, unseen)
+    with_labels, label_note = _labelled_recordings(source, labelled)
     phones = cutter.segments(with_labels, tier=tier) if with_labels else None
 
     seeds = [source.settings.seed + index for index in range(plan.seeds)]
@@ -133,8 +134,7 @@ def find(
         noise_units.setdefault(name, []).append(pitch_units(fitted))
 
     first = bases[seeds[0]]
-    spaced = unseen[:: -(-len(unseen) // plan.excerpts)]
-    excerpts = [sliding_excerpt(first, recording, 0.06) for recording in spaced]
+    excerpts = [sliding_excerpt(first, r, 0.06) for r in thinned(unseen, plan.excerpts)]
     try:
         separations = [phones and phone_separation(base, phones) for base in bases.values()]
     except InputError as fault:
@@ -211,30 +211,20 @@ def _arms(extent: str, bases: dict[int, FittedModel], source: Source) -> list[Ar
     return arms
 
 
-def _unseen_recordings(source: Source) -> list[Recording]:
-    corpus = source.load()
-    found = corpus.front_end.open(source.held_out or source.audio, channel=source.channel)
-    names = set(corpus.held_out.recording)
-    return [recording for recording in found if recording.name in names]
-
-
-def _labelled_recordings(
-    source: Source, labelled: Audio | None, unseen: list[Recording]
-) -> tuple[list[Recording], str]:
+def _labelled_recordings(source: Source, labelled: Audio | None) -> tuple[list[Recording], str]:
     """Labelled speech, from outside the training set where there is any, and a note on it."""
+    corpus = source.load()
 
-    def with_labels(audio: Audio) -> list[Recording]:
-        found = source.load().front_end.open(audio, channel=source.channel)
-        found = [r for r in found if r.path and find_labels(r.path)]
-        return found[:: max(-(-len(found) // MOST_LABELLED_FILES), 1)]
+    def with_labels(recordings: list[Recording]) -> list[Recording]:
+        return thinned([r for r in recordings if r.labels], MOST_LABELLED_FILES)
 
     if labelled is not None:
-        if not (found := with_labels(labelled)):
+        if not (found := with_labels(corpus.front_end.open(labelled, channel=source.channel))):
             raise InputError("the labelled speech has no .PHN, .lab or .TextGrid file beside it")
         return found, f"The phones are those of {len(found)} recordings given apart."
-    if found := with_labels(unseen):
+    if found := with_labels(corpus.unseen):
         return found, f"The phones are those of {len(found)} held-out recordings."
-    if found := with_labels(source.audio):
+    if found := with_labels(corpus.recordings):
         return found, (
             f"The phones are those of {len(found)} recordings that the model learned from, without "
             "their labels: no held-out recording has any."

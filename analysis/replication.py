@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..inference.batches import one_blas_thread
+from ..inference.checks import check_choice, check_range
+from ..inference.encoding import converged_v
 from ..inference.fitting import resolve_settings
-from ..inference.settings import check_choice, check_range
+from ..inference.threads import one_blas_thread
 from ..models import FittedModel
 from ..models.outputs import check_writable
 from ..sound import Audio, sample_folder
 from . import code_plots, component_plots, study_plots
 from .claims import spread
-from .code_measures import converged_v
 from .listening import denoise_recording, draw_sound, reconstruct
 from .modulation import centres_of_mass, component_modulation
 from .paper_claims import paper_claims

@@ -14,6 +14,7 @@ import xarray as xr
 
 from ..inference import Settings
 from ..inference.corpus import Corpus, load_corpus, loud_rows
+from ..inference.encoding import converged_v, density_objective
 from ..inference.fitting import (
     fit_corpus,
     fit_identity,
@@ -24,14 +25,8 @@ from ..inference.fitting import (
 from ..inference.tasks import run_tasks
 from ..models import FittedModel, Priors, load
 from ..sound import Audio, FrontEnd, InputError, Segments
-from .code_measures import (
-    converged_v,
-    density_objective,
-    descent_gaps,
-    sparseness,
-    steps_to_converge,
-    usage,
-)
+from ..sound.segments import thinned
+from .code_measures import descent_gaps, sparseness, steps_to_converge, usage
 from .components import effective_rank, redundancy
 from .modulation import component_modulation, modulation_match, speech_modulation
 from .pitch_criteria import count_kinds, pitch_units
@@ -175,7 +170,7 @@ def score_model(
     `steps` counts conjugate gradient from `init` as learning met it, with the gist not yet mapped
     to v, and `steps_from_gist` from the mapped gist.
     """
-    v, few = converged_v(model, segments), segments[:: -(-len(segments) // DESCENT_SEGMENTS)]
+    v, few = converged_v(model, segments), thinned(segments, DESCENT_SEGMENTS)
     return {
         **modulation_match(component_modulation(model), speech),
         "redundancy": redundancy(model.B),

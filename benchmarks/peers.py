@@ -26,11 +26,11 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 
 from denscomp.analysis.diagnosis import quiet_to_loud
 from denscomp.inference import encode, initial_values, sample_posterior
-from denscomp.inference.batches import one_blas_thread
 from denscomp.inference.dictionary import BasisLearning
 from denscomp.inference.flat import PRIORS, THRESHOLD, flat_weights
 from denscomp.inference.solvers import first_u, solve_u
 from denscomp.inference.stages import density_energy, density_stage, sparse_energy, sparse_stage
+from denscomp.inference.threads import one_blas_thread
 from denscomp.models import FittedModel, load_pretrained
 from denscomp.sound import Segments
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 from common import table
-from scipy.optimize import linear_sum_assignment
 from scipy.stats import ortho_group
 
-from denscomp.analysis.components import directions
+from denscomp.analysis.components import matched_cosines
 from denscomp.inference import fit
 from denscomp.inference.fitting import with_random_B
 from denscomp.sound import FrontEnd
@@ -34,8 +33,7 @@ def rows() -> Iterator[list]:
             ("MAP, from the projection", by_map),
             ("marginal likelihood", marginal),
         ):
-            cosines = np.abs(directions(model.B).T @ directions(B))
-            matched = cosines[linear_sum_assignment(cosines, maximize=True)]
+            matched = matched_cosines(model.B, B)
             size = np.linalg.norm(model.B) / np.linalg.norm(B)
             yield [
                 f"{copies}×",

@@ -149,12 +149,11 @@ def compare(
     fitted = {name: shared.open_model(name) for name in models}
     first = fitted[models[0]]
     analysis.comparison.check_comparable(fitted)
-    first.front_end.open(on, channel=channel)  # Refused now, and not after the baselines' fit.
+    recordings = first.front_end.open(on, channel=channel)  # Before the baselines' long fit.
     table = analysis.compare(
         fitted,
-        on,
+        recordings,
         baselines=analysis.fit_baselines(baselines, first, channel=channel) if baselines else None,
-        channel=channel,
         seed=seed,
         **shared.given(n_segments=segments, temperatures=temperatures),
     )

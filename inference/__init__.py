@@ -7,7 +7,8 @@ from .evidence import log_marginal_likelihood
 from .fitting import fit
 from .gist_learning import adapt_gist
 from .ica_fitting import fit_linear
-from .posterior import ConvergenceWarning, convergence, sample_posterior
+from .mixing import ConvergenceWarning, convergence
+from .posterior import sample_posterior
 from .restoration import denoise
 from .settings import Settings
 from .starts import initial_values

@@ -5,6 +5,7 @@ the rest. Lawson and Hanson's active-set method does that in a few moves. Each s
 way, so this is compiled by Numba and not by JAX. It proves nothing: the caller checks the gap.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numba
@@ -20,7 +21,7 @@ ENTRY = np.float32(1 + 1e-5)
 COMPANY = np.float32(0.5)
 
 # Sums may be reordered, which vectorises them. Infinities and NaN keep their meaning.
-_compile = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_compile = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 class Support(NamedTuple):
@@ -62,6 +63,10 @@ def find_moves(
     return move, steps
 
 
+with suppress(RuntimeError):  # No folder can be written, as in some containers.
+    find_moves.enable_caching()
+
+
 @_compile
 def _descend(
     support: Support,
@@ -75,7 +80,7 @@ def _descend(
     columns, direction, n = support.columns, support.solved, len(u)
     sign, excess = np.zeros(n, np.float32), np.zeros(n, np.float32)
     counted = np.zeros(n, np.float32)  # The part of the move that `correlation` allows for.
-    size = np.int64(0)
+    size = 0
     for j in order:
         if u[j] != 0 and size < rank and _enter(support, size, j, LEAST_NOVELTY):
             sign[j], size = np.sign(u[j]), size + 1

@@ -14,11 +14,11 @@ from jaxtyping import Array, ArrayLike
 from ..models import Priors
 from ..models.fitted import Weights
 from ..models.hierarchical import LOG_SCALE_BOUND
-from .batches import compiled
+from .compilation import compiled
 from .laplace import shrink
 
 PENALTY = 1.0  # The mean curvature in η at the optimum.
-RELAXATION = 1.55
+RELAXATION = 1.6
 
 
 class Problem(NamedTuple):
@@ -36,7 +36,7 @@ class Problem(NamedTuple):
 def prepare(weights: Weights, priors: Priors) -> Problem:
     B = weights.B
     gram = PENALTY * B.T @ B
-    penalty = jnp.diag(gram) / 2 + 0.01  # The constant keeps a dead column solvable.
+    penalty = 0.35 * jnp.diag(gram) + 0.01  # The constant keeps a dead column solvable.
     inverse = jnp.linalg.inv(gram + jnp.diag(penalty))
     mu = jnp.broadcast_to(priors.v.scale, penalty.shape)
     pseudo_inverse = jnp.linalg.inv(gram + 1e-5 * jnp.diag(penalty)) @ (PENALTY * B.T)

@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike
 from ..models import Priors
 from ..models.fitted import Weights
 from ..models.hierarchical import log_scale
-from .batches import compiled
+from .compilation import compiled
 from .laplace import shrink
 
 RELAXATION = 1.8

@@ -14,8 +14,7 @@ from ..models import FittedModel
 from ..models.outputs import check_room, check_writable, netcdf_bytes, replacing
 from ..models.storage import fingerprint
 from ..sound import InputError
-from ..sound.files import find_audio
-from ..sound.labels import find_labels
+from ..sound.files import AudioFile, find_audio
 from .encoding import encode_chunks
 from .solvers import Method
 from .tasks import run_tasks
@@ -62,12 +61,12 @@ def encode_files(
     audio, output = Path(audio), Path(output)
     files = find_audio([audio])
     if not audio.is_dir():
-        return {audio: _encode_file(model, audio, output, *options)}
+        return {audio: _encode_file(model, files[0], output, *options)}
     # The audio's own suffix stays, or `a.wav` and `a.flac` would share one output.
     targets = [output / f"{file.name}.nc" for file in files]
     check_writable(targets[0])
     tasks = [
-        (model, file.path.absolute(), target.absolute(), *options)
+        (model, file.absolute(), target.absolute(), *options)
         for file, target in zip(files, targets, strict=True)
     ]
     outcomes = run_tasks(_try_encode_file, tasks, "recordings", progress)
@@ -82,21 +81,21 @@ def _try_encode_file(*arguments: Any) -> str:
 
 
 def _encode_file(
-    model: FittedModel, audio: Path, output: Path, reading: dict, cutting: dict, solving: dict
+    model: FittedModel, audio: AudioFile, output: Path, reading: dict, cutting: dict, solving: dict
 ) -> str:
     check_writable(output)
-    sources = [path.stat() for path in (audio, find_labels(audio)) if path and path.exists()]
+    sources = [path.stat() for path in (audio.path, audio.labels) if path and path.exists()]
     made_from = json.dumps(
         {"model": fingerprint(model), "files": [(s.st_size, s.st_mtime_ns) for s in sources]}
-        | {"audio": audio.name, **reading, **cutting, **solving}
+        | {"audio": audio.path.name, **reading, **cutting, **solving}
     )
     if _made_from(output) == made_from:
         return "skipped"
-    (recording,) = model.front_end.open(audio, **reading)
+    (recording,) = model.front_end.open([audio], **reading)
     chunks = encode_chunks(model, model.front_end.stream(recording, **cutting), **solving)
     unconverged, count = _write(output, chunks, made_from)
     if unconverged and solving["budget"] is None:
-        logger.warning("%s: %d of %d segments did not converge", audio, unconverged, count)
+        logger.warning("%s: %d of %d segments did not converge", audio.path, unconverged, count)
     return "encoded"
 
 

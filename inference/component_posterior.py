@@ -13,8 +13,8 @@ from numpyro.infer.autoguide import AutoNormal
 
 from ..models import FittedModel, hierarchical_model
 from ..sound import Audio, Segments
-from .encoding import encode
-from .settings import check_range
+from .checks import check_range
+from .encoding import converged_v
 
 MOST_SEGMENTS = 20_000
 
@@ -39,7 +39,7 @@ def sample_components(
     check_range("the number of segments", len(segments), 1, MOST_SEGMENTS)
     check_range("the model's n_density", model.n_density, 1)
     check_range("draws and steps", min(draws, steps), 1)
-    start = {"B": model.B, "v": encode(model, segments, sparse=False).v.values}
+    start = {"B": model.B, "v": converged_v(model, segments)}
     options: dict[str, Any] = {"priors": model.priors, "n_density": model.n_density}
     free_B = partial(hierarchical_model, model.A, None, model.offset, segments.x, **options)
     stage = handlers.block(handlers.condition(free_B, {"u": segments.x @ model.A}), hide=["x"])

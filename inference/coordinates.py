@@ -23,7 +23,7 @@ from ..models.fitted import Weights
 from ..models.hierarchical import log_scale
 from . import approximation
 from .approximation import Segment
-from .batches import compiled, double_precision
+from .compilation import compiled, double_precision
 from .stages import site_log_densities
 
 

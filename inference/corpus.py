@@ -1,17 +1,16 @@
 """The segments that a fit learns from and is checked on."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ..sound import Audio, FrontEnd, InputError, Segments
-from ..sound.splits import draw_split, split_segments
+from ..sound.recordings import Recording
+from ..sound.splits import draw_apart, draw_split, split_segments
 from ..sound.whitening import fit_whitening
-from .batches import one_blas_thread
 from .settings import Settings
+from .threads import one_blas_thread
 
 HELD_OUT_SEGMENTS = 2048
 LEAST_SEGMENTS = (100, 10)
@@ -19,11 +18,16 @@ LEAST_SEGMENTS = (100, 10)
 
 @dataclass(frozen=True)
 class Corpus:
-    """Whitened training and held-out segments, without digital silence."""
+    """Whitened training and held-out segments, without digital silence.
+
+    `recordings` are all those of the audio, and `unseen` those that gave the held-out segments.
+    """
 
     front_end: FrontEnd
     train: Segments
     held_out: Segments
+    recordings: list[Recording] = field(default_factory=list)
+    unseen: list[Recording] = field(default_factory=list)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -52,13 +56,20 @@ def load_corpus(
     """
     cutter = front_end or FrontEnd.create(settings.rate, settings.window_ms)
     counts = settings.n_segments, HELD_OUT_SEGMENTS
-    opened = partial(cutter.open, level=level, channel=channel)
-    if held_out is not None:
-        parts = _draw_apart(cutter, opened, (audio, held_out), counts)
-    elif isinstance(audio, Segments):
-        parts = split_segments(audio, HELD_OUT_SEGMENTS)
+
+    def opened(sound: Audio | Segments) -> list[Recording] | Segments:
+        if isinstance(sound, Segments):
+            return sound
+        return cutter.open(sound, level=level, channel=channel)
+
+    apart = None if held_out is None else opened(held_out)
+    whole = opened(audio)
+    if apart is not None:
+        parts = draw_apart(cutter, whole, apart, counts)
+    elif isinstance(whole, Segments):
+        parts = split_segments(whole, HELD_OUT_SEGMENTS)
     else:
-        parts = draw_split(cutter, opened(audio), counts)
+        parts = draw_split(cutter, whole, counts)
     train, held = (part[~part.silent] if part.silent.any() else part for part in parts)
     for part, least in zip((train, held), LEAST_SEGMENTS, strict=True):
         if (part.rate, part.waveform.shape[1]) != (cutter.rate, cutter.window):
@@ -73,25 +84,10 @@ def load_corpus(
             )
     if front_end is None and settings.whiten:
         cutter = replace(cutter, whitening=fit_whitening(train.waveform))
-    return Corpus(cutter, *(part.whitened_by(cutter.whitening) for part in (train, held)))
-
-
-def _draw_apart(
-    cutter: FrontEnd, opened: Callable, sounds: tuple[Any, Any], counts: tuple[int, int]
-) -> tuple[Segments, Segments]:
-    """Training and held-out segments. The held-out files may lie inside the training folder."""
-    train, held_out = sounds
-    held_files = set()
-    if not isinstance(held_out, Segments):
-        recordings = opened(held_out)
-        held_files = {r.path.resolve() for r in recordings if r.path}
-        held_out = cutter.draw(recordings, counts[1])
-    if not isinstance(train, Segments):
-        recordings = [r for r in opened(train) if not (r.path and r.path.resolve() in held_files)]
-        if not recordings:
-            raise InputError("every recording is held out, so none is left to learn from")
-        train = cutter.draw(recordings, counts[0])
-    return train, held_out
+    recordings, others = (s if isinstance(s, list) else [] for s in (whole, apart or whole))
+    held_names = set(held.recording)
+    train, held = (part.whitened_by(cutter.whitening) for part in (train, held))
+    return Corpus(cutter, train, held, recordings, [r for r in others if r.name in held_names])
 
 
 def loud_rows(segments: Segments, least_rms: float) -> np.ndarray:

@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike
 
 from ..models import Priors
 from . import flat, learning
-from .batches import compiled, in_batches
+from .batches import in_batches
+from .compilation import compiled
 from .laplace import is_tuned_for_u
 from .solvers import Method, approximate_u
 from .training import STEPS_PER_ROUND

@@ -1,6 +1,7 @@
 """The MAP code of sound."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -10,10 +11,12 @@ from ..models import FittedModel
 from ..models.storage import weights_dataset
 from ..sound import Audio, Segments
 from ..sound.frontend import CHUNK
-from .batches import TOLERANCE, Solution, one_blas_thread
-from .settings import check_choice, check_range
+from .batches import TOLERANCE, Solution, in_batches
+from .checks import check_choice, check_range
 from .solvers import Method, solve_u, solve_v
+from .stages import density_energy
 from .starts import initial_v, prior_on_v
+from .threads import one_blas_thread
 
 
 def encode(
@@ -58,6 +61,16 @@ def encode(
     if np.ptp(segments.gain):
         del codes.attrs["gain"]
     return codes.assign_coords(recording=("time", segments.recording), gain=("time", segments.gain))
+
+
+def converged_v(model: FittedModel, segments: Segments, method: Method = "auto") -> np.ndarray:
+    """The MAP v, from a start that does not need the gist to be learned."""
+    return encode(model, segments, init="local-variance", method=method, sparse=False).v.values
+
+
+def density_objective(model: FittedModel, segments: Segments, v: np.ndarray) -> np.ndarray:
+    """Eq. 14's objective for each segment, in nats. Lower is better."""
+    return in_batches(partial(density_energy, model.weights, model.priors), segments.x, v)
 
 
 def encode_chunks(

@@ -13,9 +13,10 @@ from tqdm import tqdm
 
 from ..models import FittedModel, Priors
 from ..sound import Audio, Segments
-from .batches import compiled, side_by_side
+from .checks import check_range
+from .compilation import compiled
 from .coordinates import Target, find_target
-from .settings import check_range
+from .threads import side_by_side
 
 CHAINS = 3
 LEAPFROGS = 16

@@ -14,14 +14,15 @@ from ..models.netcdf import library_versions
 from ..models.outputs import check_writable
 from ..models.storage import fingerprint, hash_of, priors_json
 from ..sound import Audio, InputError, Segments
-from .batches import one_blas_thread
+from .checks import check_range
 from .corpus import Corpus, load_corpus, loud_rows
 from .dictionary import BasisLearning
 from .gist_learning import calibrate_gist, learn_gist, start_objectives
 from .learning import Numbers, Plan, WeightLearning
 from .marginal_learning import learn_by_marginal_likelihood
-from .settings import Settings, check_range
+from .settings import Settings
 from .starts import initial_v, parse_start
+from .threads import one_blas_thread
 from .training import Trainer
 from .typicality import reference_quantiles
 

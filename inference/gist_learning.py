@@ -14,11 +14,13 @@ from ..models import FittedModel, Priors
 from ..models.fitted import Weights
 from ..models.gist import Gist
 from ..sound import InputError, Segments
+from ..sound.segments import thinned
 from . import flat
-from .batches import compiled, in_batches
+from .compilation import compiled
 from .dictionary import BasisLearning
+from .encoding import converged_v, density_objective
 from .settings import Settings
-from .solvers import Method, solve_v
+from .solvers import Method
 from .stages import density_energy
 from .starts import gist_code, initial_v
 from .training import Trainer
@@ -26,6 +28,7 @@ from .training import Trainer
 PRINCIPAL_COMPONENTS = 50
 MOST_SEGMENTS = 50_000
 MOST_READOUT_SEGMENTS = 10_000
+MOST_FITTED_SEGMENTS = 4096
 WEAK_GAIN = 0.7
 
 
@@ -38,7 +41,7 @@ def principal_components(context: np.ndarray) -> Any:
 
 def learn_gist(train: Segments, held_out: Segments, settings: Settings, trainer: Trainer) -> Gist:
     """The paper's pathway, in which the gist code itself is the start."""
-    context = _thinned(train, MOST_SEGMENTS).context.astype(np.float64)
+    context = thinned(train, MOST_SEGMENTS).context.astype(np.float64)
     pca = principal_components(context)
     # The floor matters only for sound so regular that its spectrogram has fewer dimensions.
     variances = np.maximum(pca.explained_variance_, 1e-6 * pca.explained_variance_[0] + 1e-12)
@@ -78,20 +81,18 @@ def calibrate_gist(model: FittedModel, train: Segments, method: Method) -> Gist:
     B_G is learned apart from B, so the raw code means nothing to a B that was learned from
     converged codes.
     """
-    segments = _thinned(train, MOST_READOUT_SEGMENTS)
-    start = initial_v(model, segments, "local-variance", np.random.default_rng(0))
-    v = solve_v(model.weights, model.priors, segments.x, start, method).code
+    segments = thinned(train, MOST_READOUT_SEGMENTS)
+    v = converged_v(model, segments, method)
     code = gist_code(model.gist, segments, method)
     readout, intercept = _regress(code, v)
 
     # Least squares does not know that eq. 14 punishes too small a scale exponentially. That tells
     # when the gist is weak, and then the map is fitted to eq. 14 itself.
-    energy = partial(in_batches, partial(density_energy, model.weights, model.priors), segments.x)
+    energy = partial(density_objective, model, segments)
     best, found, zero = (energy(start).mean() for start in (v, code @ readout + intercept, 0 * v))
     if not zero - found > WEAK_GAIN * (zero - best):
-        few = slice(None, None, -(-len(code) // 4096))
-        fitted = _fit_readout(model.weights, model.priors, segments.x[few], code[few])
-        readout, intercept = jax.device_get(fitted)
+        few = (thinned(rows, MOST_FITTED_SEGMENTS) for rows in (segments.x, code))
+        readout, intercept = jax.device_get(_fit_readout(model.weights, model.priors, *few))
     return _with_map(model.gist, code, v, readout, intercept)
 
 
@@ -129,13 +130,8 @@ def _fit_readout(weights: Weights, priors: Priors, x: Array, code: Array) -> tup
 
 def start_objectives(model: FittedModel, segments: Segments, method: Method) -> dict[str, float]:
     """The mean objective of eq. 14 at the gist start, and at its two controls."""
-    energy = partial(density_energy, model.weights, model.priors)
     starts = {
         init: initial_v(model, segments, init, np.random.default_rng(0), method)
         for init in ("gist", "zero", "shuffled-gist")
     }
-    return {init: float(in_batches(energy, segments.x, v).mean()) for init, v in starts.items()}
-
-
-def _thinned(segments: Segments, most: int) -> Segments:
-    return segments[:: -(-len(segments) // most)]
+    return {init: float(density_objective(model, segments, v).mean()) for init, v in starts.items()}

@@ -14,7 +14,7 @@ from jax.scipy.special import digamma
 from jaxtyping import Array, ArrayLike, Float
 
 from ..sound.whitening import fit_whitening
-from .batches import compiled
+from .compilation import compiled
 
 BATCH_SIZE = 512
 RATE_OF_A = 0.006

@@ -87,8 +87,8 @@ def draw_corpus(
             names,
             100 * empty,
         )
-    parts = (part.whitened_by(whitening) for part in (train, held_out))
-    return Corpus(replace(front_end, whitening=whitening), *parts)
+    train, held_out = (part.whitened_by(whitening) for part in (train, held_out))
+    return Corpus(replace(front_end, whitening=whitening), train, held_out)
 
 
 def _draw_ensemble(

@@ -9,10 +9,11 @@ import numpy as np
 from ..models.linear_fitted import LinearModel
 from ..models.netcdf import library_versions
 from ..sound import Audio, FrontEnd, InputError
+from .checks import check_choice, check_range
 from .corpus import Corpus
 from .ica import Q_RANGE, fit_sources, learn_basis
 from .ica_ensembles import LEAST_SEGMENTS_PER_LAG, Balance, Mixture, draw_corpus
-from .settings import MOST_LAGS, MOST_POOL_NUMBERS, check_choice, check_range
+from .settings import MOST_LAGS, MOST_POOL_NUMBERS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,8 @@ from ..models import Priors
 from ..models.fitted import Weights
 from . import admm_sparse, interior_point
 from .admm_sparse import Lasso, Problem, duality_gap
-from .batches import Solution, compiled, in_batches, on_cpu
+from .batches import Solution, in_batches, on_cpu
+from .compilation import compiled
 
 CPU_STEPS = 25
 GPU_STEPS = 500  # There they cost next to nothing, and leave the host little to finish.

@@ -17,7 +17,8 @@ from numpyro.infer.autoguide import AutoDelta
 
 from ..models import Priors, hierarchical_model
 from ..models.fitted import Weights
-from .batches import compiled, in_batches
+from .batches import in_batches
+from .compilation import compiled
 from .solvers import Method, approximate_u, approximate_v, budgeted_v
 from .stages import density_energy, sparse_energy
 from .starts import local_variance, local_variance_maps

@@ -20,11 +20,14 @@ from ..models import FittedModel, Priors
 from ..models.families import has_scale, scaled
 from ..models.fitted import Weights
 from ..sound import Segments
+from ..sound.segments import thinned
 from . import approximation
 from .approximation import Segment, State
-from .batches import HANDLER_LOCK, compiled, double_precision, in_batches, side_by_side
+from .batches import in_batches
+from .compilation import HANDLER_LOCK, compiled, double_precision
 from .corpus import Corpus
 from .settings import Settings
+from .threads import side_by_side
 from .training import Trainer
 
 BATCH = 64
@@ -55,7 +58,7 @@ def learn_by_marginal_likelihood(
 ) -> FittedModel:
     if not settings.freeze:
         model = _cover_empty_band(model)
-    held_out = corpus.held_out.x[:: -(-len(corpus.held_out) // HELD_OUT_SEGMENTS)]
+    held_out = thinned(corpus.held_out.x, HELD_OUT_SEGMENTS)
     phase = MarginalLearning(
         model, corpus.train.x, held_out, settings.marginal_steps, settings.freeze
     )
@@ -130,7 +133,7 @@ class MarginalLearning:
         for step in range(first, first + count):
             parts = np.split(self._minibatch(rng), BATCH // PART)
             expect = partial(double_precision(_expect, self.model.priors), parameters)
-            results = side_by_side(expect, parts, compiled_before=step > first)
+            results = side_by_side(expect, parts)
             gradient, square = jax.tree.map(lambda *sums: sum(sums) / BATCH, *results)
             information = optax.incremental_update(square, information, max(1 / (step + 1), 0.02))
             rate = RATE * min((step + 1) / 20, 1.02 - step / self.steps)

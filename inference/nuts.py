@@ -6,7 +6,7 @@ from jaxtyping import Array, ArrayLike
 from numpyro.infer.hmc import HMCState, hmc
 
 from ..models import Priors
-from .batches import compiled
+from .compilation import compiled
 from .coordinates import Target
 
 TARGET_ACCEPTANCE = 0.8

@@ -1,7 +1,6 @@
 """Posteriors over (u, v), as a DataTree for ArviZ."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -15,29 +14,23 @@ from tqdm import tqdm
 from ..models import FittedModel, Priors
 from ..models.storage import priors_json
 from ..sound import Audio, InputError, Segments
-from .batches import compiled, side_by_side
+from .checks import check_choice, check_range
+from .compilation import compiled
 from .coordinates import Target, find_target
+from .mixing import ess_and_r_hat, pareto_k, warn_of_shortfalls
 from .nuts import run_nuts
-from .settings import check_choice, check_range
 from .stages import site_log_densities
 from .starts import initial_v, prior_on_v
+from .threads import side_by_side
 from .variational import run_vi
 
 PosteriorMethod: TypeAlias = Literal["nuts", "mean-field", "full-rank"]
 
-LEAST_ESS = 400
-MOST_R_HAT = 1.05
-MOST_DIVERGENT = 0.005
-MOST_PARETO_K = 0.7
 AIMED_ESS_SHARE = 0.15
 MOST_THINNING = 8
 MOST_BYTES = 2**31
 _OMISSIBLE = ("u", "posterior_predictive", "prior")
 _DIMENSIONS = {"v": "density_component", "u": "sparse_component", "x": "lag"}
-
-
-class ConvergenceWarning(UserWarning):
-    """Some segments' draws cannot be trusted. The message names them."""
 
 
 def sample_posterior(
@@ -108,34 +101,8 @@ def sample_posterior(
     results = side_by_side(sample, range(len(segments)))
     bar = tqdm(results, method, total=len(segments), unit="segment", disable=not progress)
     tree = _data_tree(list(bar), segments, {"method": method, "priors": priors_json(priors)})
-    _warn_of_shortfalls(tree)
+    warn_of_shortfalls(tree)
     return tree
-
-
-def convergence(posterior: xr.DataTree) -> xr.Dataset:
-    """The bulk `ess` and `r_hat` of each v, and each segment's share of `divergent` draws."""
-    site = "v" if posterior["posterior"]["v"].size else "u"
-    draws = posterior["posterior"][site].transpose(..., "chain", "draw")
-    ess, r_hat = _mixing(draws.values)
-    return xr.Dataset(
-        {"ess": (draws.dims[:-2], ess), "r_hat": (draws.dims[:-2], r_hat)}
-        | {"divergent": posterior["sample_stats"]["diverging"].mean(["chain", "draw"])}
-    )
-
-
-def pareto_k(log_ratios: np.ndarray) -> float:
-    """The shape of the importance ratios' upper tail."""
-    from arviz_stats.base import array_stats  # Slow to import, and encoding does not need it.
-
-    ratios = np.exp(log_ratios - log_ratios.max())[None]
-    return float(array_stats.pareto_khat(ratios, r_eff=1, tail="right"))
-
-
-def _mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    from arviz_stats.base import array_stats
-
-    ess = array_stats.ess(draws)
-    return ess, array_stats.rhat(draws) if draws.shape[-2] > 1 else np.full_like(ess, np.nan)
 
 
 def _nuts(
@@ -150,7 +117,7 @@ def _nuts(
     positions, statistics = run_nuts(priors, target, first, key, warmup, draws, thin or 1)
     if thin is None and target.weights.B.size:
         v = np.moveaxis(np.asarray(target.latents(positions)["v"]), -1, 0)
-        shortfall = AIMED_ESS_SHARE * v[0].size / _mixing(v)[0].min()
+        shortfall = AIMED_ESS_SHARE * v[0].size / ess_and_r_hat(v)[0].min()
         if not shortfall <= 1:
             thin = math.ceil(min(MOST_THINNING, 1.3 * shortfall))
             again = jax.random.fold_in(key, 1)
@@ -255,26 +222,3 @@ def _data_tree(results: list[dict], segments: Segments, attrs: dict[str, str]) -
             for name, group in groups.items()
         }
     )
-
-
-def _warn_of_shortfalls(tree: xr.DataTree) -> None:
-    statistics = tree["sample_stats"]
-    if "pareto_k" in statistics:
-        faults = {
-            index: f"Pareto k {k:.2f}"
-            for index, k in enumerate(np.asarray(statistics["pareto_k"]))
-            if not k <= MOST_PARETO_K
-        }
-        advice = "the variational posterior is too narrow to trust; check it with NUTS"
-    else:
-        ess, r_hat, divergent = (values.values for values in convergence(tree).values())
-        rows = enumerate(zip(ess.min(axis=1), r_hat.max(axis=1), divergent, strict=True))
-        faults = {
-            index: f"ESS {least:.0f}, R-hat {most:.2f}, {share:.1%} divergent"
-            for index, (least, most, share) in rows
-            if not least >= LEAST_ESS or most > MOST_R_HAT or share >= MOST_DIVERGENT
-        }
-        advice = "the chains fall short; raise draws, thin or warmup"
-    if faults:
-        named = "; ".join(f"segment {index} ({fault})" for index, fault in faults.items())
-        warnings.warn(f"{advice}: {named}", ConvergenceWarning, stacklevel=3)

@@ -13,7 +13,8 @@ from ..models.fitted import Weights
 from ..sound import InputError, Segments
 from . import approximation
 from .approximation import Segment
-from .batches import compiled, double_precision, in_batches
+from .batches import in_batches
+from .compilation import compiled, double_precision
 from .starts import prior_on_v
 
 BATCH = 4

@@ -1,10 +1,9 @@
 """The settings of a fit."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, get_args, get_type_hints
 
-from ..sound import InputError
+from .checks import check_choice, check_range
 from .solvers import Method
 from .starts import parse_start
 
@@ -88,14 +87,3 @@ class Settings:
     @property
     def sparse_size(self) -> int:
         return 2 * self.window if self.n_sparse is None else self.n_sparse
-
-
-def check_range(name: str, value: float, least: float, most: float = math.inf) -> None:
-    if not least <= value <= most:
-        allowed = f"from {least:,} to {most:,}" if most < math.inf else f"at least {least:,}"
-        raise InputError(f"{name} must be {allowed}, not {value:,}")
-
-
-def check_choice(name: str, value: object, choices: tuple) -> None:
-    if value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

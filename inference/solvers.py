@@ -12,18 +12,11 @@ from ..models import Priors
 from ..models.fitted import Weights
 from ..models.hierarchical import log_scale
 from . import admm_density, admm_sparse, autodelta, conjugate_gradient, lasso
-from .batches import (
-    TOLERANCE,
-    Function,
-    Solution,
-    batch_size,
-    compiled,
-    in_batches,
-    one_blas_thread,
-    until_converged,
-)
+from .batches import TOLERANCE, Solution, batch_size, in_batches, until_converged
+from .compilation import Function, compiled
 from .laplace import is_tuned_for_u, is_tuned_for_v
 from .stages import density_energy, density_stage, sparse_stage
+from .threads import one_blas_thread
 
 Method: TypeAlias = Literal["auto", "svi"]
 

@@ -13,7 +13,7 @@ from numpyro import handlers
 
 from ..models import Priors, hierarchical_model
 from ..models.fitted import Weights
-from .batches import compiled
+from .compilation import compiled
 
 
 class Stage(NamedTuple):

@@ -13,7 +13,8 @@ from ..models.families import scaled
 from ..models.fitted import Weights
 from ..models.gist import Gist
 from ..sound import InputError, Segments
-from .batches import compiled, in_batches
+from .batches import in_batches
+from .compilation import compiled
 from .flat import flat_code
 from .solvers import Method, first_u
 

@@ -6,7 +6,7 @@ from typing import Any
 import joblib
 from tqdm import tqdm
 
-from .batches import one_blas_thread
+from .threads import one_blas_thread
 
 
 @one_blas_thread()

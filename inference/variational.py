@@ -14,7 +14,7 @@ from numpyro.distributions.transforms import LowerCholeskyAffine, PermuteTransfo
 from numpyro.infer import SVI, Trace_ELBO
 
 from ..models import Priors
-from .batches import compiled
+from .compilation import compiled
 from .coordinates import Target
 
 STEPS = 1500

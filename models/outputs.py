@@ -1,12 +1,12 @@
 """Write files so that a failed or killed run never damages an earlier one."""
 
-import glob
 import io
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5netcdf
@@ -44,10 +44,12 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` if the block succeeds."""
     check_writable(path)
     target = Path(path).resolve()
-    for stale in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
-        stale.unlink(missing_ok=True)  # Left by a run that was killed.
-    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    # A folder of its own shows what a killed run left, without listing thousands of outputs.
+    folder = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(folder, ignore_errors=True)
+    scratch = folder / uuid.uuid4().hex
     try:
+        folder.mkdir(exist_ok=True)
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
@@ -56,6 +58,8 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
+        with suppress(OSError):  # Another run may be writing there.
+            folder.rmdir()
 
 
 def write_bytes(path: str | os.PathLike, content: bytes) -> None:

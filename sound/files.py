@@ -1,10 +1,11 @@
-"""Find the recordings in files and folders, each once and in a fixed order."""
+"""Find the recordings in files and folders, each once and in a fixed order, and their labels."""
 
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import InputError
@@ -18,6 +19,8 @@ AUDIO_SUFFIXES = frozenset(
     | {".3gp", ".aac", ".ac3", ".amr", ".ape", ".m4a", ".m4b", ".mka", ".mp4", ".shn", ".spx"}
     | {".webm", ".wma", ".wv", ".wv1", ".wv2"}
 )
+# In order of preference: aligners keep a plain transcript as .lab beside their TextGrid.
+LABEL_SUFFIXES = (".phn", ".textgrid", ".lab")
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,18 @@ class AudioFile:
 
     `name` and `speaker` are the posix paths of the file and of its speaker's folder, relative to
     the folder searched. They take in more leading folders where they would be empty or clash.
+    `labels` is the label file beside it that has its name, in any letter case.
     """
 
     path: Path
     name: str
     speaker: str
+    labels: Path | None
+
+    def absolute(self) -> "AudioFile":
+        """For a worker whose current folder is another."""
+        labels = self.labels and self.labels.absolute()
+        return replace(self, path=self.path.absolute(), labels=labels)
 
 
 def find_audio(paths: Iterable[str | os.PathLike]) -> list[AudioFile]:
@@ -52,10 +62,35 @@ def find_audio(paths: Iterable[str | os.PathLike]) -> list[AudioFile]:
     kept = [(file, root) for file, root in found.values() if file not in converted]
     names = _distinct_names(kept)
     speakers = _distinct_names([(_speaker_folder(file), root) for file, root in kept])
+    label_files = {folder: _label_files(folder) for folder in {file.parent for file, _ in kept}}
     return [
-        AudioFile(file, name, speaker)
+        AudioFile(file, name, speaker, _labels_of(file, label_files[file.parent]))
         for (file, _), name, speaker in zip(kept, names, speakers, strict=True)
     ]
+
+
+def original(file: Path) -> Path:
+    """`SA1.WAV` for its converted copy `SA1.WAV.wav`, and otherwise the file itself."""
+    base = file.with_suffix("")
+    return base if base.suffix.lower() in AUDIO_SUFFIXES else file
+
+
+def _label_files(folder: Path) -> dict[str, list[Path]]:
+    """By their stem in lower case. A folder may hold thousands, so it is listed only once."""
+    found = defaultdict(list)
+    for path in folder.glob("*"):
+        if path.suffix.lower() in LABEL_SUFFIXES:
+            found[path.stem.lower()].append(path)
+    return found
+
+
+def _labels_of(file: Path, label_files: dict[str, list[Path]]) -> Path | None:
+    stem = original(file).stem
+    return min(
+        label_files.get(stem.lower(), []),
+        key=lambda path: (path.stem != stem, LABEL_SUFFIXES.index(path.suffix.lower()), path),
+        default=None,
+    )
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .errors import InputError
-from .labels import Labels, find_labels, read_labels
+from .labels import Labels, read_labels
 from .recordings import Audio, Recording, open_recordings
 from .segments import Segments
 
@@ -172,10 +172,9 @@ def _repeated(text: str, count: int) -> np.ndarray:
 
 
 def labels_of(recording: Recording, tier: str | None) -> Labels | None:
-    path = find_labels(recording.path) if recording.path else None
+    path, rate = recording.labels, recording.source.rate
     if path is None:
         return None
-    rate = recording.source.rate
     return read_labels(path, rate=rate, duration=recording.source_length / rate, tier=tier)
 
 

@@ -14,12 +14,10 @@ from praatio.utilities.errors import PraatioException
 from praatio.utilities.textgrid_io import parseTextgridStr
 
 from .errors import InputError
-from .files import AUDIO_SUFFIXES
+from .files import LABEL_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
-# In order of preference: aligners keep a plain transcript as .lab beside their TextGrid.
-LABEL_SUFFIXES = (".phn", ".textgrid", ".lab")
 SILENCES = ("", "#", "_", "<p:>", "<sil>", "epi", "h#", "pau", "sil", "silb", "sile", "sp", "ssil")
 MAX_OVERLAP_SECONDS = 0.005
 MAX_OVERRUN_SECONDS = 0.25
@@ -47,18 +45,6 @@ class Labels:
 def is_silence(phones: ArrayLike) -> np.ndarray:
     """Whether each name stands for a pause or for no label."""
     return np.isin(np.strings.lower(np.asarray(phones, dtype=str)), SILENCES)
-
-
-def find_labels(audio_path: str | os.PathLike) -> Path | None:
-    """The label file with the recording's name, in any letter case, in the same folder."""
-    base = Path(audio_path).with_suffix("")
-    stem = base.stem if base.suffix.lower() in AUDIO_SUFFIXES else base.name  # SA1.WAV.wav
-    wanted = [stem.lower() + suffix for suffix in LABEL_SUFFIXES]
-    return min(
-        (path for path in base.parent.iterdir() if path.name.lower() in wanted),
-        key=lambda path: (path.stem != stem, wanted.index(path.name.lower()), path),
-        default=None,
-    )
 
 
 def read_labels(

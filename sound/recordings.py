@@ -13,7 +13,7 @@ import soxr
 
 from .decoding import Source, open_array, open_file
 from .errors import InputError
-from .files import find_audio
+from .files import AudioFile, find_audio, original
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class Recording:
     name: str
     speaker: str
     path: Path | None
+    labels: Path | None
     rate: int
     first: int
     stop: int
@@ -55,6 +56,11 @@ class Recording:
     def start(self) -> float:
         """The time of the first sample, in seconds in the file."""
         return self.first / self.source.rate
+
+    @property
+    def origin(self) -> Path | None:
+        """The same for every link to the file, and for its converted copy."""
+        return self.path and original(self.path.resolve())
 
     def blocks(self) -> Iterator[np.ndarray]:
         resampler = soxr.ResampleStream(self.source.rate, self.rate, 1, "float64", "VHQ")
@@ -86,8 +92,9 @@ def open_recordings(
     if level is not None and not 0 < level < math.inf:
         raise InputError(f"the level must be a positive RMS, not {level}")
 
-    def measured(source: Source, name: str, speaker: str, path: Path | None) -> Recording:
-        recording = Recording(source, name, speaker, path, rate, *_sounding_part(source))
+    def measured(source: Source, name: str, speaker: str, file: AudioFile | None) -> Recording:
+        path, labels = (file.path, file.labels) if file else (None, None)
+        recording = Recording(source, name, speaker, path, labels, rate, *_sounding_part(source))
         length, frame_rms = _frame_rms(recording)
         if length < least_samples:
             raise InputError(
@@ -105,6 +112,9 @@ def open_recordings(
     for index, item in enumerate(items):
         if isinstance(item, Recording) and item.rate == rate:
             recordings.append(item)
+        elif isinstance(item, AudioFile):
+            source = open_file(item.path, channel)
+            recordings.append(measured(source, item.name, item.speaker, item))
         elif _is_pair(item):
             name = f"array {index}"
             recordings.append(measured(open_array(item[0], item[1], channel), name, name, None))
@@ -116,7 +126,7 @@ def open_recordings(
     for file in find_audio(paths) if paths else []:
         try:
             source = open_file(file.path, channel)
-            recordings.append(measured(source, file.name, file.speaker, file.path))
+            recordings.append(measured(source, file.name, file.speaker, file))
         except InputError as fault:
             if file.path in named:
                 raise
@@ -175,9 +185,9 @@ def _frame_rms(recording: Recording) -> tuple[int, np.ndarray]:
         whole = len(rest) // frame * frame
         rms.append(rest[:whole].reshape(-1, frame).std(axis=1))
         rest = rest[whole:]
-    return length, np.concatenate(rms) if length >= frame else np.array(
-        [rest.std() if length else 0]
-    )
+    if length < frame:
+        return length, np.array([rest.std() if length else 0])
+    return length, np.concatenate(rms)
 
 
 def _active_level(frame_rms: np.ndarray) -> float:

@@ -1,14 +1,17 @@
 """Segments of sound, and the way back from segments to sound."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from .errors import InputError
+
+Sliceable = TypeVar("Sliceable", "Segments", np.ndarray, list)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,6 +105,11 @@ class Segments:
         taper = np.broadcast_to(np.hanning(window + 2)[1:-1], x.shape)
         weight = overlap_add(taper, starts)
         return overlap_add(waveform * taper, starts) / np.where(weight, weight, 1)
+
+
+def thinned(items: Sliceable, most: int) -> Sliceable:
+    """Every nth item, with the least n that leaves at most so many."""
+    return items[:: max(math.ceil(len(items) / most), 1)]
 
 
 def overlap_add(pieces: Float[np.ndarray, "piece lag"], starts: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from itertools import compress
 
 import numpy as np
 
+from .errors import InputError
 from .frontend import FrontEnd
 from .recordings import Recording
 from .segments import Segments
@@ -36,6 +37,25 @@ def draw_split(
         return split_segments(front_end.draw(recordings, counts[0]), counts[1])
     train, held_out = (list(compress(recordings, side)) for side in (~held, held))
     return front_end.draw(train, counts[0]), front_end.draw(held_out, counts[1])
+
+
+def draw_apart(
+    front_end: FrontEnd,
+    train: list[Recording] | Segments,
+    held_out: list[Recording] | Segments,
+    counts: tuple[int, int],
+) -> tuple[Segments, Segments]:
+    """The same, for a held-out set that the user names. Its files may lie among the others."""
+    held_files = set()
+    if not isinstance(held_out, Segments):
+        held_files = {r.origin for r in held_out if r.origin}
+        held_out = front_end.draw(held_out, counts[1])
+    if not isinstance(train, Segments):
+        kept = [r for r in train if r.origin not in held_files]
+        if not kept:
+            raise InputError("every recording is held out, so none is left to learn from")
+        train = front_end.draw(kept, counts[0])
+    return train, held_out
 
 
 def split_segments(segments: Segments, most_held_out: int) -> tuple[Segments, Segments]:

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 
 import jax
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from denscomp.cli import main
 from denscomp.inference import fit
 from denscomp.models import FittedModel, Priors, load_pretrained
 from denscomp.models.gist import Gist
@@ -84,3 +86,22 @@ def made_up():
         )
 
     return make
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Run a command in this process. Return its error, or None, and what it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["denscomp", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or None, capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def model_file(small, tmp_path):
+    small.save(tmp_path / "small.nc")
+    return tmp_path / "small.nc"

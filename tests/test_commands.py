@@ -1,44 +1,17 @@
-"""The commands, run as a user would, with the failures that a user meets."""
+"""The commands, run as a user would, on good input and bad."""
 
 import json
-import os
 import shutil
-import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import xarray as xr
 
-from denscomp.cli import main
 from denscomp.inference import encode
 from denscomp.models import load
-
-COMMAND = str(Path(sys.executable).with_name("denscomp"))
-TINY = ["--window-ms", "2", "--n-density", "2"]
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """Run a command in this process. Return its error, or None, and what it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["denscomp", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or None, capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def model_file(small, tmp_path):
-    small.save(tmp_path / "small.nc")
-    return tmp_path / "small.nc"
 
 
 def test_help_loads_no_numerical_library():
@@ -189,72 +162,3 @@ def test_diagnose_writes_the_posterior_and_its_report(run, model_file, sentence,
     assert max(laplace["spread"][-1]) < 0.1 < min(laplace["spread"][0])
     assert max(student["chain_shift"]) < 1
     assert (tmp_path / "report.html").read_text().count("<img") == 6
-
-
-def wait_for(pattern, folder, process):
-    while not list(folder.glob(pattern)):
-        assert process.poll() is None
-        time.sleep(0.01)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="signals and file size limits")
-class TestFailures:
-    def test_a_killed_or_interrupted_fit_resumes_to_the_same_model(self, run, sentence, tmp_path):
-        arguments, model = ["fit", str(sentence), *TINY, "--steps", "600", "-o"], tmp_path / "m.nc"
-        model.write_text("earlier")
-        # A background job ignores Ctrl-C, and its children would too.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        for stop in (signal.SIGKILL, signal.SIGINT):
-            with subprocess.Popen([COMMAND, *arguments, model], stderr=subprocess.PIPE) as process:
-                wait_for("*.checkpoint", tmp_path, process)
-                while b"density" not in process.stderr.read1():
-                    assert process.poll() is None
-                process.send_signal(stop)
-                assert b"Traceback" not in process.communicate()[1]
-            assert process.returncode
-            assert model.read_text() == "earlier"
-        for output in (model, tmp_path / "whole.nc"):
-            assert run(*arguments, output)[0] is None
-        np.testing.assert_array_equal(load(model).B, load(tmp_path / "whole.nc").B)
-
-    def test_a_killed_encode_leaves_the_earlier_file(self, run, model_file, sentence, tmp_path):
-        output = tmp_path / "out/codes.nc"
-        arguments = ["encode", sentence, "--model", model_file, "-o", output, "--hop-ms"]
-        run(*arguments, "50")
-        before = output.read_bytes()
-        with subprocess.Popen([COMMAND, *arguments, "0.125"]) as process:
-            wait_for(".*.partial", output.parent, process)
-            process.kill()
-        assert output.read_bytes() == before
-        assert run(*arguments, "40")[0] is None
-        assert list(output.parent.iterdir()) == [output]
-
-    @pytest.mark.parametrize("room", [10_000, 2_000_000], ids=["at once", "while appending"])
-    def test_a_full_disk_gets_one_line(self, model_file, sentence, tmp_path, room):
-        output = tmp_path / "out/codes.nc"
-        output.parent.mkdir()
-        output.write_text("earlier")
-        arguments = [
-            COMMAND,
-            "encode",
-            sentence,
-            "--model",
-            model_file,
-            "-o",
-            output,
-            "--hop-ms",
-            "0.25",
-        ]
-        limited = (
-            f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({room},) * 2);"
-            "os.execv(sys.argv[1], sys.argv[1:])"
-        )
-        environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
-        result = subprocess.run(
-            [sys.executable, "-c", limited, *arguments],
-            capture_output=True,
-            text=True,
-            env=environment,
-        )
-        assert (result.returncode, result.stderr) == (1, f"denscomp: {output}: File too large\n")
-        assert [path.read_text() for path in output.parent.iterdir()] == ["earlier"]

@@ -13,9 +13,10 @@ from sklearn.mixture import GaussianMixture as PeerMixture
 
 from denscomp import analysis
 from denscomp.analysis.baselines import fit_mixture, fit_scale_mixture
-from denscomp.analysis.comparison import clustered_standard_error, rank, snr_db
+from denscomp.analysis.comparison import rank, snr_db
+from denscomp.analysis.uncertainty import clustered_standard_error
 from denscomp.inference import Settings, approximation, denoise, encode, fit
-from denscomp.inference.batches import double_precision
+from denscomp.inference.compilation import double_precision
 from denscomp.inference.corpus import load_corpus
 from denscomp.inference.marginal_learning import Parameters, evidence_gradient
 from denscomp.models import load_pretrained

@@ -11,7 +11,7 @@ import soundfile
 from denscomp.sound import corpora
 from denscomp.sound.errors import InputError
 from denscomp.sound.files import find_audio
-from denscomp.sound.labels import find_labels, read_labels
+from denscomp.sound.labels import read_labels
 
 NAMES = ["84/121/84-121-0000.flac", "84/122/84-122-0000.flac"]
 
@@ -91,8 +91,8 @@ def test_the_sample_is_small_balanced_labelled_and_credited():
         assert f"`{file.speaker}`" in credit
         info = soundfile.info(file.path)
         seconds[file.speaker[:2]] += info.duration
-        if path := find_labels(file.path):
-            labels = read_labels(path, rate=info.samplerate, duration=info.duration)
+        if file.labels:
+            labels = read_labels(file.labels, rate=info.samplerate, duration=info.duration)
             assert labels.end[-1] == pytest.approx(info.duration, abs=0.1)
             labelled += 1
     assert seconds["f-"] == pytest.approx(seconds["m-"], rel=0.1)

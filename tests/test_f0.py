@@ -8,7 +8,7 @@ import xarray as xr
 from denscomp.analysis import f0_hearing, f0_responses
 from denscomp.analysis.f0_estimators import tuned_readout, tuned_yin, yin
 from denscomp.analysis.f0_readout import Estimator, fit_readout, gross_error
-from denscomp.analysis.f0_responses import count_invariant, measure_tuning, stimulus_segments
+from denscomp.analysis.f0_responses import count_invariant, stimulus_segments, summarise_responses
 from denscomp.analysis.f0_speech import Voiced, f0_errors, split_utterances, voiced_segments
 from denscomp.cli.pitch import pitch
 from denscomp.sound import InputError, sample_folder
@@ -67,7 +67,7 @@ def test_tuning_tells_an_invariant_component_from_others(rng):
         dims=("condition", "f0", "segment", "density_component"),
         coords={"condition": ["full complex", "other"], "f0": f0},
     )
-    tuning = measure_tuning(responses)
+    tuning = summarise_responses(responses)
     assert list(tuning.tuned) == [True, True, True, False, False]
     assert list(tuning.best_f0[:3]) == [150] * 3
     assert tuning.selectivity[0] == pytest.approx(bump.var() / (bump.var() + 0.01), abs=0.02)

@@ -56,6 +56,23 @@ def test_a_converted_copy_stands_for_its_original(tmp_path):
     assert names(tmp_path / "SA1.WAV", tmp_path / "SA1.WAV.wav") == ["SA1.WAV.wav"]
 
 
+@pytest.mark.parametrize(
+    ("audio", "labels"),
+    [
+        ("SA1.WAV", "SA1.PHN"),
+        ("sa1.wav", "SA1.PHN"),
+        ("SA1.WAV.wav", "SA1.PHN"),
+        ("take.2.flac", "take.2.TextGrid"),
+        ("b.wav", "b.lab"),
+        ("take.flac", None),
+    ],
+)
+def test_labels_are_found_beside_the_audio(tmp_path, audio, labels):
+    touch(tmp_path, audio, "SA1.PHN", "SA1.WRD", "take.2.lab", "take.2.TextGrid", "b.lab", "B.lab")
+    for given in (tmp_path, tmp_path / audio):
+        assert find_audio([given])[0].labels == (labels and tmp_path / labels)
+
+
 def test_links_are_followed_without_loops_or_double_counting(tmp_path):
     touch(tmp_path, "corpus/real/1.wav", "elsewhere/2.wav")
     corpus = tmp_path / "corpus"

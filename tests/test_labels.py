@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from denscomp.sound.errors import InputError
-from denscomp.sound.labels import Labels, find_labels, is_silence, read_labels
+from denscomp.sound.labels import Labels, is_silence, read_labels
 
 PHONES = [(0, 0.25, "sil"), (0.25, 0.5, "hh"), (0.5, 1, "iy")]
 WORDS = [(0, 0.25, ""), (0.25, 1, "he")]
@@ -107,16 +107,6 @@ def test_a_tier_is_chosen_by_name(tmp_path):
 def test_bad_labels_are_refused_with_their_cause(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=f"{name}: {cause}"):
         read(tmp_path / name, content)
-
-
-def test_labels_are_found_beside_the_audio(tmp_path):
-    for name in ("SA1.PHN", "SA1.WRD", "take.2.lab", "take.2.TextGrid", "b.lab", "B.lab"):
-        (tmp_path / name).touch()
-    for audio in ("SA1.WAV", "sa1.wav", "SA1.WAV.wav"):
-        assert find_labels(tmp_path / audio).name.upper() == "SA1.PHN"
-    assert find_labels(tmp_path / "take.2.flac") == tmp_path / "take.2.TextGrid"
-    assert find_labels(tmp_path / "b.wav") == tmp_path / "b.lab"
-    assert find_labels(tmp_path / "take.flac") is None
 
 
 @settings(derandomize=True, max_examples=50)

@@ -3,11 +3,10 @@ from dataclasses import replace
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from scipy.optimize import linear_sum_assignment
 from scipy.stats import ortho_group
 
 from denscomp.analysis import effective_rank, usage
-from denscomp.analysis.components import directions
+from denscomp.analysis.components import directions, matched_cosines
 from denscomp.analysis.paper_findings import model_summary
 from denscomp.inference import Settings, encode, fit, training
 from denscomp.inference.dictionary import BasisLearning, update_columns
@@ -15,11 +14,6 @@ from denscomp.inference.fitting import with_random_B
 from denscomp.inference.learning import WeightLearning
 from denscomp.models import Priors, load
 from denscomp.sound import InputError, sample_folder
-
-
-def matched_cosines(found, true):
-    cosines = np.abs(directions(found).T @ directions(true))
-    return cosines[linear_sum_assignment(cosines, maximize=True)]
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,8 @@ import soundsig.sound
 import xarray as xr
 
 from denscomp import analysis
-from denscomp.analysis.components import directions
+from denscomp.analysis.code_measures import stability
+from denscomp.analysis.components import directions, redundancy, time_frequency_extent
 from denscomp.analysis.modulation import modulation_spectrum, spectrograms
 from denscomp.analysis.paper_claims import gist_claim
 from denscomp.analysis.pitch_criteria import KINDS, classify, smoothness_modes, surrogates
@@ -70,7 +71,7 @@ def test_a_components_centre_of_mass_is_its_ripple(pretrained):
 def test_a_gabor_is_placed_where_it_lies():
     time = np.arange(160) / RATE
     gabor = np.exp(-(((time - 0.007) / 0.002) ** 2) / 2) * np.cos(2 * np.pi * 1500 * time)
-    extent = analysis.time_frequency_extent(gabor[:, None], RATE).isel(component=0)
+    extent = time_frequency_extent(gabor[:, None], RATE).isel(component=0)
     quartiles = 1.349 / np.sqrt(2)  # of a Gaussian's square
     expected = [1500, quartiles / (2 * np.pi * 0.002), 7, 2 * quartiles]
     np.testing.assert_allclose(extent.to_dataarray(), expected, rtol=0.02)
@@ -95,7 +96,7 @@ def test_surrogates_keep_smoothness_and_are_not_pitch_units(pretrained, rng):
 def test_rank_redundancy_sparseness_and_roughness_at_their_extremes(rng):
     assert analysis.effective_rank(np.diag([1.0, 5, 9])) == pytest.approx(3)
     assert analysis.effective_rank(np.ones((5, 3))) == pytest.approx(1)
-    assert (analysis.redundancy(np.eye(3)), analysis.redundancy(np.ones((5, 3)))) == pytest.approx(
+    assert (redundancy(np.eye(3)), redundancy(np.ones((5, 3)))) == pytest.approx(
         (0, 1)
     )
     assert (analysis.sparseness(np.ones((2, 9))), analysis.sparseness(np.eye(9))) == pytest.approx(
@@ -109,8 +110,8 @@ def test_stability_pairs_components_whatever_their_order_and_sign(pretrained, se
     segments = pretrained.segments(sentence, hop_ms=5)
     shuffled = replace(pretrained, B=-pretrained.B[:, rng.permutation(50)])
     random = replace(pretrained, B=2 * directions(rng.normal(size=(320, 50))).astype("f4"))
-    assert analysis.stability([pretrained, shuffled], segments).min() > 0.999
-    assert analysis.stability([pretrained, random], segments).mean() < 0.6
+    assert stability([pretrained, shuffled], segments).min() > 0.999
+    assert stability([pretrained, random], segments).mean() < 0.6
 
 
 def test_phones_separate_only_with_their_true_labels(pretrained, rng):

@@ -24,7 +24,7 @@ from denscomp.inference import (
     sample_posterior,
 )
 from denscomp.inference.evidence import anneal_segments
-from denscomp.inference.posterior import pareto_k
+from denscomp.inference.mixing import pareto_k
 from denscomp.sound import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")

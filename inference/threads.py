@@ -1,0 +1,54 @@
+"""Share this machine's cores."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread. After each small solve, its others spin on the cores that XLA needs.
+
+    The limit is process-wide, so it is lifted only when the last thread leaves.
+    """
+    with _blas_lock:
+        _blas_limits.append(
+            None if _blas_limits else _thread_pools().limit(limits=1, user_api="blas")
+        )
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
+
+
+def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """Map over threads: small products run faster side by side than split between cores."""
+    with one_blas_thread():
+        pool = ThreadPoolExecutor(_cores() + 1)  # The extra one works while another waits on XLA.
+        try:
+            yield from pool.map(function, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 - loads the LAPACK that JAX calls, so that it is found
+
+    return ThreadpoolController()
+
+
+@functools.cache
+def _cores() -> int:
+    return joblib.cpu_count()

@@ -1,0 +1,111 @@
+"""Commands that are killed, interrupted or left without disk space."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from denscomp.models import load
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals and file size limits")
+COMMAND = str(Path(sys.executable).with_name("denscomp"))
+STOPS = (signal.SIGKILL, signal.SIGINT, signal.SIGKILL)
+
+
+def listing(folder):
+    """Unlike `rglob`, `walk` passes over what vanishes meanwhile."""
+    return {(root, name) for root, folders, files in os.walk(folder) for name in folders + files}
+
+
+def stop_at_random_moments(arguments, folder, longest_wait):
+    """Run the command again and again. Stop each run some time after it first writes, and yield."""
+    # A background job ignores Ctrl-C, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    rng, stopped = random.Random(0), 0
+    for stop in STOPS:
+        before = listing(folder)
+        with subprocess.Popen([COMMAND, *map(str, arguments)], stderr=subprocess.PIPE) as process:
+            while listing(folder) <= before and process.poll() is None:
+                time.sleep(0.001)
+            time.sleep(rng.uniform(0, longest_wait))
+            process.send_signal(stop)
+            errors = process.communicate()[1].decode()
+        assert "Traceback" not in errors, errors
+        stopped += process.returncode != 0
+        yield
+    assert stopped
+
+
+def test_a_stopped_fit_resumes_to_the_same_model(run, sentence, tmp_path):
+    arguments = ["fit", sentence, "--window-ms", 2, "--n-density", 2, "--steps", 1000, "-o"]
+    assert run(*arguments, tmp_path / "whole.nc")[0] is None
+    model, whole = tmp_path / "out/model.nc", load(tmp_path / "whole.nc")
+    model.parent.mkdir()
+    model.write_text("earlier")
+    for _ in stop_at_random_moments([*arguments, model], model.parent, 0.2):
+        assert model.read_bytes() == b"earlier" or np.array_equal(load(model).B, whole.B)
+    assert run(*arguments, model)[0] is None
+    np.testing.assert_array_equal(load(model).B, whole.B)
+    assert list(model.parent.iterdir()) == [model]
+
+
+def test_a_stopped_encode_keeps_earlier_codes_and_resumes(run, model_file, sentence, tmp_path):
+    arguments = ["encode", sentence.parent, "--model", model_file, "--hop-ms"]
+    for name, hop_ms in (("earlier", 50), ("whole", 1)):
+        assert run(*arguments, hop_ms, "-o", tmp_path / name)[0] is None
+    out = shutil.copytree(tmp_path / "earlier", tmp_path / "out")
+    names = {path.name for path in out.iterdir()}
+
+    def matches(name, folder):
+        return xr.load_dataset(out / name).identical(xr.load_dataset(tmp_path / folder / name))
+
+    for _ in stop_at_random_moments([*arguments, 1, "-o", out], out, 0.3):
+        assert all(matches(name, "earlier") or matches(name, "whole") for name in names)
+    assert run(*arguments, 1, "-o", out)[0] is None
+    assert {path.name for path in out.iterdir()} == names
+    assert all(matches(name, "whole") for name in names)
+
+
+def test_a_stopped_study_resumes_to_the_same_report(run, model_file, sentence, tmp_path):
+    arguments = ["reproduce", sentence, "--quick", "--steps", 20, "--model", model_file, "-o"]
+    assert run(*arguments, tmp_path / "whole")[0] is None
+    out, kept = tmp_path / "out", {}
+    for _ in stop_at_random_moments([*arguments, out], out / "fits", 0.5):
+        for path in (out / "fits").glob("*.nc"):
+            np.testing.assert_array_equal(load(path).B, load(tmp_path / "whole/fits" / path.name).B)
+            kept.setdefault(path, path.stat().st_mtime_ns)
+    assert run(*arguments, out)[0] is None
+    assert {path: path.stat().st_mtime_ns for path in kept} == kept
+    resumed, whole = (
+        json.loads((tmp_path / name / "results.json").read_text()) for name in ("out", "whole")
+    )
+    assert resumed == whole
+
+
+@pytest.mark.parametrize("room", [10_000, 2_000_000], ids=["at once", "while appending"])
+def test_a_full_disk_gets_one_line(run, model_file, sentence, tmp_path, room):
+    output = tmp_path / "out/codes.nc"
+    arguments = ["encode", sentence, "--model", model_file, "-o", output, "--hop-ms"]
+    assert run(*arguments, 50)[0] is None
+    earlier = output.read_bytes()
+    limited = (
+        f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({room},) * 2);"
+        "os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", limited, COMMAND, *arguments, "0.25"],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"},
+    )
+    assert (result.returncode, result.stderr) == (1, f"denscomp: {output}: File too large\n")
+    assert [path.read_bytes() for path in output.parent.iterdir()] == [earlier]
