@@ -165,7 +165,7 @@ def _starts(
             "Largest shift",
         ],
         rows,
-        "Two NUTS chains start from the gist, and two at random. They agree if R-hat is near 1. "
+        "Two chains start from the gist, and two at random. They agree if R-hat is near 1. "
         "The shift between their means of v is in posterior standard deviations.",
     )
     return results
@@ -181,12 +181,12 @@ def _variational(
         }  # type: ignore[arg-type]
     differences = {method: posterior_difference(fit, posterior) for method, fit in fits.items()}
     panels = {
-        "shift of the mean (NUTS standard deviations)": {
+        "shift of the mean (sampled standard deviations)": {
             m: abs(d["shift"]) for m, d in differences.items()
         },
-        "standard deviation, over that of NUTS": {m: d.width for m, d in differences.items()},
+        "standard deviation, over the sampled one": {m: d.width for m, d in differences.items()},
     }
-    report.heading("Variational posteriors against NUTS")
+    report.heading("Variational posteriors against sampling")
     report.figure(
         "variational",
         plots.plot_histograms(panels, (0, 1.5)),

@@ -65,16 +65,30 @@ class Target(NamedTuple):
     segment: Segment
     frame: Frame
 
+    def scale(self, v: ArrayLike) -> Array:
+        return jnp.exp(log_scale(v, self.weights.B, self.weights.offset))
+
+    def unit(self, v: ArrayLike) -> Array:
+        """u / z."""
+        return soft_minimum(self.scale(v), self.frame.resolution)
+
+    def centred_by(self, factor: ArrayLike) -> "Target":
+        """With a resolution that is so many times finer, for `unit` and `log_joint`."""
+        return self._replace(frame=self.frame._replace(resolution=self.frame.resolution / factor))
+
     def latents(self, position: Array) -> dict[str, Array]:
         """u and v at any array of positions."""
         z, v = self._split(position)
-        scale = jnp.exp(log_scale(v, self.weights.B, self.weights.offset))
-        return {"v": v, "u": z * soft_minimum(scale, self.frame.resolution)}
+        return {"v": v, "u": z * self.unit(v)}
 
     def position(self, u: ArrayLike, v: ArrayLike) -> Array:
-        scale = jnp.exp(log_scale(v, self.weights.B, self.weights.offset))
-        point = jnp.hstack([u / soft_minimum(scale, self.frame.resolution), v])
+        point = jnp.hstack([u / self.unit(v), v])
         return solve_triangular(self.frame.axes.T, (point - self.frame.centre).T).T
+
+    def v_axes_given_z(self) -> Array:
+        """The axes along which v is close to a standard normal, while z stays as it is."""
+        to_position = jnp.linalg.inv(self.frame.axes)[len(self.weights.B) :]
+        return _inverse_root(to_position @ to_position.T)
 
     def with_v(self, position: Array, v: ArrayLike) -> Array:
         """The positions that have this v, and whose u lies as far from its centre as before."""
@@ -86,12 +100,15 @@ class Target(NamedTuple):
 
     def log_density(self, priors: Priors, position: Array) -> Array:
         """log p(x, position), with all constants, for each row of `position`."""
-        z, v = self._split(position)
+        return self.log_joint(priors, *self._split(position)) + self.frame.log_volume
+
+    def log_joint(self, priors: Priors, z: Array, v: Array) -> Array:
+        """log p(x, z, v), for each row."""
         model = handlers.reparam(
-            self.model(priors, len(position)), {"u": SoftScaleReparam(self.frame.resolution)}
+            self.model(priors, len(z)), {"u": SoftScaleReparam(self.frame.resolution)}
         )
         terms = site_log_densities(handlers.substitute(model, {"u_base": z, "v": v}))
-        return sum(terms.values()) + self.frame.log_volume
+        return jnp.asarray(sum(terms.values()))
 
     def model(self, priors: Priors, copies: int, observed: bool = True) -> Callable[[], None]:
         """The one model on so many copies of the segment."""

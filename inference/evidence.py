@@ -1,18 +1,18 @@
 """The marginal likelihood p(x), by annealed importance sampling from the Gaussian approximation."""
 
-from typing import NamedTuple
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import xarray as xr
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 from scipy.special import logsumexp
 from tqdm import tqdm
 
 from ..models import FittedModel, Priors
 from ..sound import Audio, Segments
+from . import hmc
 from .checks import check_range
 from .compilation import compiled
 from .coordinates import Target, find_target
@@ -81,14 +81,6 @@ def anneal_segments(
     )
 
 
-class _Point(NamedTuple):
-    """Positions, with log p(x, position) − log N(position) and its gradient."""
-
-    position: Array
-    excess: Array
-    gradient: Array
-
-
 @compiled("priors")
 def _anneal(priors: Priors, target: Target, first: Array, ladder: Array, key: Array) -> Array:
     """The log weights of HMC chains along N(0, I)^(1 − β) · p^β.
@@ -96,39 +88,14 @@ def _anneal(priors: Priors, target: Target, first: Array, ladder: Array, key: Ar
     The first chain only tunes the step size. If the others tuned it, their weights would be biased.
     """
 
-    def evaluate(position: Array) -> _Point:
-        excess, pull_back = jax.vjp(
-            lambda p: target.log_density(priors, p) - _log_normal(p), position
-        )
-        return _Point(position, excess, pull_back(jnp.ones_like(excess))[0])
+    log_density = partial(target.log_density, priors)
 
     def transition(carry: tuple, item: tuple) -> tuple:
         (point, size), (beta, rise, key) = carry, item
-        momentum_key, size_key, accept_key = jax.random.split(key, 3)
-        step = size * jax.random.uniform(size_key, (len(first), 1), minval=0.4, maxval=1.6)
-
-        def kick(point: _Point) -> Array:
-            return step / 2 * (beta * point.gradient - point.position)
-
-        def leapfrog(_: int, state: tuple) -> tuple:
-            momentum = state[1] + kick(state[0])
-            moved = evaluate(state[0].position + step * momentum)
-            return moved, momentum + kick(moved)
-
-        def log_joint(point: _Point, momentum: Array) -> Array:
-            return beta * point.excess + _log_normal(point.position) + _log_normal(momentum)
-
-        before = point, jax.random.normal(momentum_key, first.shape)
-        after = jax.lax.fori_loop(0, LEAPFROGS, leapfrog, before)
-        chance = jnp.nan_to_num(jnp.exp(jnp.minimum(log_joint(*after) - log_joint(*before), 0)))
-        accept = jax.random.uniform(accept_key, chance.shape) < chance
-        kept = jax.tree.map(lambda new, old: jnp.where(accept, new.T, old.T).T, after[0], point)
-        size = jnp.minimum(size * jnp.exp(0.25 * (chance[0] - TARGET_ACCEPTANCE)), 0.25)
-        return (kept, size), rise * point.excess
+        move = hmc.move(log_density, point, size, LEAPFROGS, key, beta=beta)
+        size = jnp.minimum(size * jnp.exp(0.25 * (move.chance[0] - TARGET_ACCEPTANCE)), 0.25)
+        return (move.point, size), rise * point.excess
 
     items = ladder[1:], jnp.diff(ladder), jax.random.split(key, len(ladder) - 1)
-    return jax.lax.scan(transition, (evaluate(first), 0.05), items)[1].sum(axis=0)[1:]
-
-
-def _log_normal(points: ArrayLike) -> Array:
-    return dist.Normal(validate_args=False).log_prob(points).sum(axis=-1)
+    start = hmc.evaluate(log_density, first), 0.05
+    return jax.lax.scan(transition, start, items)[1].sum(axis=0)[1:]

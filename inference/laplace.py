@@ -9,17 +9,17 @@ from ..models import Priors
 
 
 def is_tuned_for_v(priors: Priors) -> bool:
-    return _is_centred(priors.u, dist.Laplace) and _is_centred(priors.v, dist.Laplace)
+    return is_centred(priors.u, dist.Laplace) and is_centred(priors.v, dist.Laplace)
 
 
 def is_tuned_for_u(priors: Priors) -> bool:
-    gaussian = _is_centred(priors.noise, dist.Normal, dist.MultivariateNormal)
-    return _is_centred(priors.u, dist.Laplace) and gaussian
+    gaussian = is_centred(priors.noise, dist.Normal, dist.MultivariateNormal)
+    return is_centred(priors.u, dist.Laplace) and gaussian
 
 
 def shrink(value: Array, threshold: Array) -> Array:
     return value - jnp.clip(value, -threshold, threshold)
 
 
-def _is_centred(prior: dist.Distribution, *families: type) -> bool:
+def is_centred(prior: dist.Distribution, *families: type) -> bool:
     return type(prior) in families and not np.any(np.asarray(prior.loc))

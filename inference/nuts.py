@@ -17,13 +17,13 @@ MOST_TREE_DEPTH = 9
 def run_nuts(
     priors: Priors,
     target: Target,
-    starts: Array,
+    first: dict,
     key: Array,
     warmup: int,
     draws: int,
     thin: ArrayLike,
-) -> tuple[Array, dict[str, Array]]:
-    """Positions and statistics, by chain and draw. Each chain adapts its own step size.
+) -> tuple[dict, dict]:
+    """u and v, and statistics, by chain and draw. Each chain adapts its own step size.
 
     The frame stands in for the mass matrix, so warm-up is short.
     """
@@ -63,4 +63,6 @@ def run_nuts(
         kept: tuple = jax.lax.scan(draw, state, jnp.arange(-1, draws))[1]
         return jax.tree.map(lambda values: values[1:], kept)
 
-    return jax.vmap(chain)(starts, jax.random.split(key, len(starts)))
+    starts = target.position(**first)
+    positions, statistics = jax.vmap(chain)(starts, jax.random.split(key, len(starts)))
+    return target.latents(positions), statistics

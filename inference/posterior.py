@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ..models import FittedModel, Priors
 from ..models.storage import priors_json
 from ..sound import Audio, InputError, Segments
+from . import gibbs
 from .checks import check_choice, check_range
 from .compilation import compiled
 from .coordinates import Target, find_target
@@ -24,8 +25,10 @@ from .starts import initial_v, prior_on_v
 from .threads import side_by_side
 from .variational import run_vi
 
-PosteriorMethod: TypeAlias = Literal["nuts", "mean-field", "full-rank"]
+PosteriorMethod: TypeAlias = Literal["auto", "gibbs", "nuts", "mean-field", "full-rank"]
 
+SAMPLERS = {"gibbs": (gibbs.run_gibbs, 400), "nuts": (run_nuts, 150)}
+"""Each sampler, and its default warm-up."""
 AIMED_ESS_SHARE = 0.15
 MOST_THINNING = 8
 MOST_BYTES = 2**31
@@ -37,10 +40,10 @@ def sample_posterior(
     model: FittedModel,
     audio: Audio | Segments,
     *,
-    method: PosteriorMethod = "nuts",
+    method: PosteriorMethod = "auto",
     chains: int = 4,
     draws: int = 1000,
-    warmup: int = 150,
+    warmup: int | None = None,
     thin: int | None = None,
     init: str | Sequence[str] | np.ndarray = "gist",
     gist_prior: bool = False,
@@ -53,10 +56,13 @@ def sample_posterior(
     Args:
         model: The fitted model.
         audio: Segments from `model.segments`, or audio to cut with its defaults.
-        method: NUTS, or a variational Gaussian. That has one chain, and reports `pareto_k`.
-        chains: The chains of NUTS.
+        method: "gibbs" needs Laplace, Gaussian or Student-t priors on u and the noise. "nuts" takes
+            any, and is far slower. "auto" takes the first that applies. "mean-field" and
+            "full-rank" are variational Gaussians, which have one chain and report `pareto_k`.
+        chains: The Markov chains.
         draws: The draws that each chain keeps.
-        warmup: The transitions in which each chain finds the posterior and its step size.
+        warmup: The transitions in which each chain finds the posterior and its step size. By
+            default 400 of Gibbs, or 150 of NUTS.
         thin: The transitions for each kept draw. By default 1, and up to 8 for a segment whose
             least ESS of v is under 15% of its draws.
         init: The start of v, as for `initial_values`; a start for each chain; or values, of shape
@@ -74,10 +80,14 @@ def sample_posterior(
     check_choice("method", method, get_args(PosteriorMethod))
     for name in omit:
         check_choice("omit", name, _OMISSIBLE)
-    for name, value, least in (("chains", chains, 1), ("draws", draws, 8), ("warmup", warmup, 1)):
-        check_range(name, value, least)
-    check_range("thin", 1 if thin is None else thin, 1)
-    segments, chains = model.segments(audio), chains if method == "nuts" else 1
+    check_range("draws", draws, 8)
+    for name, count in (("chains", chains), ("warmup", warmup), ("thin", thin)):
+        check_range(name, 1 if count is None else count, 1)
+    if method == "auto":
+        method = "gibbs" if gibbs.applies_to(model.priors) else "nuts"
+    elif method == "gibbs" and not gibbs.applies_to(model.priors):
+        raise InputError(f'Gibbs sampling does not apply to {model.priors!r}; take method="nuts"')
+    segments, chains = model.segments(audio), chains if method in SAMPLERS else 1
     _check_size(model, len(segments), chains, draws, omit)
     priors, locations = prior_on_v(model, segments, gist_prior)
     starts = _starts(model, segments, init, chains, seed)
@@ -88,11 +98,11 @@ def sample_posterior(
         first = target.with_v(
             0.5 * jax.random.normal(keys[0], (chains, len(target.frame.centre))), starts[:, index]
         )
-        if method == "nuts":
-            positions, statistics = _nuts(priors, target, first, keys[1], warmup, draws, thin)
+        if method in SAMPLERS:
+            latents, statistics = _mcmc(priors, target, first, keys[1], method, draws, warmup, thin)
         else:
-            positions, statistics = _vi(priors, target, first, keys[1], method, draws)
-        groups = jax.device_get(_describe(priors, target, positions, keys[2]))
+            latents, statistics = _vi(priors, target, first, keys[1], method, draws)
+        groups = jax.device_get(_describe(priors, target, latents, keys[2]))
         if "u" in omit:
             del groups["posterior"]["u"], groups["prior"]["u"]
         kept = {name: group for name, group in groups.items() if not name.startswith(tuple(omit))}
@@ -105,42 +115,44 @@ def sample_posterior(
     return tree
 
 
-def _nuts(
+def _mcmc(
     priors: Priors,
     target: Target,
     first: Array,
     key: Array,
-    warmup: int,
+    method: str,
     draws: int,
+    warmup: int | None,
     thin: int | None,
-) -> tuple[Array, dict]:
-    positions, statistics = run_nuts(priors, target, first, key, warmup, draws, thin or 1)
+) -> tuple[dict, dict]:
+    run, usual_warmup = SAMPLERS[method]
+    counts = warmup or usual_warmup, draws
+    latents, statistics = run(priors, target, target.latents(first), key, *counts, thin or 1)
     if thin is None and target.weights.B.size:
-        v = np.moveaxis(np.asarray(target.latents(positions)["v"]), -1, 0)
+        v = np.moveaxis(np.asarray(latents["v"]), -1, 0)
         shortfall = AIMED_ESS_SHARE * v[0].size / ess_and_r_hat(v)[0].min()
         if not shortfall <= 1:
             thin = math.ceil(min(MOST_THINNING, 1.3 * shortfall))
+            last = {site: values[:, -1] for site, values in latents.items()}
             again = jax.random.fold_in(key, 1)
-            positions, statistics = run_nuts(
-                priors, target, positions[:, -1], again, warmup, draws, thin
-            )
-    return positions, jax.device_get(statistics)
+            latents, statistics = run(priors, target, last, again, *counts, thin)
+    return latents, jax.device_get(statistics)
 
 
 def _vi(
     priors: Priors, target: Target, first: Array, key: Array, method: str, draws: int
-) -> tuple[Array, dict]:
+) -> tuple[dict, dict]:
     positions, log_ratios = run_vi(priors, target, first[0], key, method == "full-rank", draws)
     ratios = np.asarray(log_ratios, np.float64)[None]
     statistics = {"log_ratio": ratios, "pareto_k": pareto_k(ratios[0]), "elbo": ratios.mean()}
-    return positions[None], statistics
+    return target.latents(positions[None]), statistics
 
 
 @compiled("priors")
-def _describe(priors: Priors, target: Target, positions: Array, key: Array) -> dict[str, dict]:
+def _describe(priors: Priors, target: Target, latents: dict, key: Array) -> dict[str, dict]:
     """All that the one model says of these draws."""
-    chains, draws, _ = positions.shape
-    latents = target.latents(positions.reshape(chains * draws, -1))
+    chains, draws, _ = latents["u"].shape
+    latents = jax.tree.map(lambda a: a.reshape(chains * draws, a.shape[2]), latents)
     densities = site_log_densities(
         handlers.substitute(target.model(priors, chains * draws), latents)
     )

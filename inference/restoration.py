@@ -32,7 +32,7 @@ def denoise(
     """Approximate posterior means of v, u and the clean, whitened x.
 
     `segments.to_sound(result.x)` overlap-adds the last into a recording. With no noise, this is a
-    quick posterior mean of the codes, at about a hundredth of the cost of NUTS.
+    quick posterior mean of the codes, at about a thousandth of the cost of sampling.
 
     Args:
         model: The fitted model. One learned by marginal likelihood denoises best.

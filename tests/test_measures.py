@@ -96,9 +96,7 @@ def test_surrogates_keep_smoothness_and_are_not_pitch_units(pretrained, rng):
 def test_rank_redundancy_sparseness_and_roughness_at_their_extremes(rng):
     assert analysis.effective_rank(np.diag([1.0, 5, 9])) == pytest.approx(3)
     assert analysis.effective_rank(np.ones((5, 3))) == pytest.approx(1)
-    assert (redundancy(np.eye(3)), redundancy(np.ones((5, 3)))) == pytest.approx(
-        (0, 1)
-    )
+    assert (redundancy(np.eye(3)), redundancy(np.ones((5, 3)))) == pytest.approx((0, 1))
     assert (analysis.sparseness(np.ones((2, 9))), analysis.sparseness(np.eye(9))) == pytest.approx(
         (0, 1)
     )

@@ -29,6 +29,7 @@ from denscomp.sound import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")
 DRAWS = ["chain", "draw"]
+SAMPLERS = ["gibbs", "nuts"]
 
 
 @pytest.fixture(scope="module")
@@ -68,8 +69,12 @@ def quadrature(model, x):
 
 @pytest.mark.parametrize(
     "priors",
-    [{}, {"u": dist.StudentT(5), "v": dist.Normal(), "noise": dist.StudentT(6, 0, 0.3)}],
-    ids=["Laplace", "Student-t"],
+    [
+        {},
+        {"u": dist.StudentT(5), "v": dist.Normal(), "noise": dist.StudentT(6, 0, 0.3)},
+        {"u": dist.Laplace(0, 0.5), "v": dist.StudentT(8), "noise": dist.Laplace(0, 0.2)},
+    ],
+    ids=["Laplace", "Student-t", "Laplace noise"],
 )
 def test_moments_and_evidence_match_quadrature(made_up, as_segments, priors):
     A = np.array([[0.8, 0.5], [0.6, 0.5], [0, 0.5], [0, 0.5]])
@@ -79,11 +84,12 @@ def test_moments_and_evidence_match_quadrature(made_up, as_segments, priors):
     x = np.array([[0.9, 0.5, -0.1, 0.2]])
     log_evidence, mean, deviation = quadrature(model, x[0])
 
-    draws = sample_posterior(model, as_segments(x), draws=3000, progress=False)["posterior"]
-    draws = np.concatenate([draws["v"].values, draws["u"].values], axis=-1)[:, :, 0]
-    for values, expected in ((draws, mean), ((draws - mean) ** 2, deviation**2)):
-        error = xr.DataArray(values, dims=[*DRAWS, "site"], name="x").azstats.mcse()
-        assert (np.abs(values.mean((0, 1)) - expected) < 4 * error).all()
+    for method in SAMPLERS:
+        tree = sample_posterior(model, as_segments(x), method=method, draws=3000, progress=False)
+        draws = np.concatenate([tree["posterior"][site].values for site in "vu"], axis=-1)[:, :, 0]
+        for values, expected in ((draws, mean), ((draws - mean) ** 2, deviation**2)):
+            error = xr.DataArray(values, dims=[*DRAWS, "site"], name="x").azstats.mcse()
+            assert (np.abs(values.mean((0, 1)) - expected) < 4 * error).all(), method
 
     scored = log_marginal_likelihood(
         model, as_segments(x.repeat(16, 0)), progress=False
@@ -116,13 +122,13 @@ def test_the_gaussian_case_matches_its_closed_form(made_up, as_segments, rng):
     found = log_marginal_likelihood(model, segments, temperatures=10, progress=False)
     np.testing.assert_allclose(found.log_likelihood, exact, atol=1e-3)
     np.testing.assert_allclose(denoise(model, segments).u, mean, atol=1e-4)
-    for method in ("nuts", "full-rank", "mean-field"):
+    for method in (*SAMPLERS, "full-rank", "mean-field"):
         tree = sample_posterior(model, segments, method=method, draws=2000, progress=False)
         u = tree["posterior"]["u"]
         assert (abs(u.mean(DRAWS) - mean) < 0.12 * deviation).all()
         widths = u.std(DRAWS) / deviation
         assert (widths < 0.8).all() if method == "mean-field" else (abs(widths - 1) < 0.1).all()
-        if method != "nuts":
+        if method not in SAMPLERS:
             assert ((tree["sample_stats"]["pareto_k"] < 0.7) == (method == "full-rank")).all()
 
 
@@ -133,10 +139,11 @@ def toy(made_up):
     return made_up(A / np.linalg.norm(A, axis=0), 0.4 * rng.normal(size=(12, 2)))
 
 
-def calibration_p(truth_model, model, as_segments):
+def calibration_p(truth_model, model, as_segments, method):
     """The least p-value for uniform ranks of v, u and |v|, corrected for their number."""
     truth = simulate(truth_model, 200)
     options = {
+        "method": method,
         "chains": 1,
         "draws": 19,
         "thin": 10,
@@ -155,13 +162,15 @@ def calibration_p(truth_model, model, as_segments):
     return min(p) * len(p)
 
 
-def test_simulation_based_calibration_passes(toy, as_segments):
-    assert calibration_p(toy, toy, as_segments) > 0.01
+@pytest.mark.parametrize("method", SAMPLERS)
+def test_simulation_based_calibration_passes(toy, as_segments, method):
+    assert calibration_p(toy, toy, as_segments, method) > 0.01
 
 
-def test_calibration_fails_on_a_planted_error(toy, as_segments):
+@pytest.mark.parametrize("method", SAMPLERS)
+def test_calibration_fails_on_a_planted_error(toy, as_segments, method):
     with_c = replace(toy, offset=toy.offset + np.float32(np.log(0.5**0.5)))  # eq. 4's constant c
-    assert calibration_p(toy, with_c, as_segments) < 1e-3
+    assert calibration_p(toy, with_c, as_segments, method) < 1e-3
 
 
 def test_forward_and_reverse_annealing_agree(toy):
@@ -175,6 +184,23 @@ def test_the_defaults_converge_on_speech(posterior):
     assert mixing.ess.min() >= 400
     assert mixing.r_hat.max() <= 1.02
     assert mixing.divergent.max() < 0.005
+
+
+def test_gibbs_and_nuts_agree_on_speech(small, speech, posterior):
+    nuts = sample_posterior(small, speech, method="nuts", progress=False)
+    assert [tree["posterior"].attrs["method"] for tree in (posterior, nuts)] == SAMPLERS
+    assert posterior["sample_stats"].data_vars.keys() == nuts["sample_stats"].data_vars.keys()
+    assert convergence(nuts).ess.min() >= 400
+    first, second = (tree["posterior"]["v"] for tree in (posterior, nuts))
+    error = np.hypot(first.azstats.mcse(), second.azstats.mcse())
+    assert (abs(first.mean(DRAWS) - second.mean(DRAWS)) < 4 * error).all()
+
+
+def test_priors_that_gibbs_cannot_take_go_to_nuts(small, speech):
+    model, short = small.with_priors(u=dist.Logistic()), {"warmup": 1, "draws": 8, "thin": 1}
+    assert sample_posterior(model, speech[0], **short)["posterior"].attrs["method"] == "nuts"
+    with pytest.raises(InputError, match="Logistic"):
+        sample_posterior(model, speech[0], method="gibbs")
 
 
 def test_the_groups_hold_what_they_say(small, speech, posterior):
