@@ -3,11 +3,12 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
+import h5py
+import numpy as np
 import xarray as xr
 
 from ..models import FittedModel
@@ -20,6 +21,10 @@ from .solvers import Method
 from .tasks import run_tasks
 
 logger = logging.getLogger(__name__)
+
+STORED_ROWS = 256
+"""The rows in each of a file's HDF5 chunks."""
+_templates: dict[str, bytes] = {}
 
 
 def encode_files(
@@ -85,15 +90,16 @@ def _encode_file(
 ) -> str:
     check_writable(output)
     sources = [path.stat() for path in (audio.path, audio.labels) if path and path.exists()]
+    identity = fingerprint(model)
     made_from = json.dumps(
-        {"model": fingerprint(model), "files": [(s.st_size, s.st_mtime_ns) for s in sources]}
+        {"model": identity, "files": [(s.st_size, s.st_mtime_ns) for s in sources]}
         | {"audio": audio.path.name, **reading, **cutting, **solving}
     )
     if _made_from(output) == made_from:
         return "skipped"
     (recording,) = model.front_end.open([audio], **reading)
     chunks = encode_chunks(model, model.front_end.stream(recording, **cutting), **solving)
-    unconverged, count = _write(output, chunks, made_from)
+    unconverged, count = _write(output, chunks, f"{identity} {solving}", made_from)
     if unconverged and solving["budget"] is None:
         logger.warning("%s: %d of %d segments did not converge", audio.path, unconverged, count)
     return "encoded"
@@ -101,27 +107,49 @@ def _encode_file(
 
 def _made_from(output: Path) -> str | None:
     try:
-        with h5netcdf.File(output, "r") as file:
+        with h5py.File(output, "r") as file:
             return file.attrs.get("made_from")
     except OSError:
         return None
 
 
-def _write(output: Path, chunks: Iterator[xr.Dataset], made_from: str) -> tuple[int, int]:
+def _write(
+    output: Path, chunks: Iterator[xr.Dataset], layout: str, made_from: str
+) -> tuple[int, int]:
     """Append chunk after chunk. Return the numbers of unconverged segments and of all."""
-    first = next(chunks).assign_attrs(made_from=made_from)
-    unconverged, count = int((~first.converged).sum()), first.sizes["time"]
-    growing = [name for name, item in first.variables.items() if "time" in item.dims and item.size]
-    for name in growing:
-        first.variables[name].encoding = {"chunksizes": (256, *first[name].shape[1:])}
+    unconverged = count = 0
     with replacing(output) as scratch:
-        scratch.write_bytes(netcdf_bytes(xr.DataTree(first), unlimited_dims=("time",)))
         for chunk in chunks:
-            check_room(scratch, int(1.5 * chunk.nbytes))
-            with h5netcdf.File(scratch, "r+") as file:
-                file.resize_dimension("time", count + len(chunk.time))
-                for name in growing:
-                    file[name][count:] = chunk[name].values
-            unconverged += int((~chunk.converged).sum())
+            if not count:
+                scratch.write_bytes(_template(layout, chunk))
+            check_room(scratch, _most_bytes(chunk))
+            with h5py.File(scratch, "r+") as file:
+                file.attrs.update(made_from=made_from, gain=chunk.attrs["gain"])
+                for name in _along_time(chunk):
+                    file[name].resize(count + len(chunk.time), axis=0)
+                    file[name][count:] = chunk.variables[name].values
+            unconverged += int(np.sum(~chunk.converged.values))
             count += len(chunk.time)
     return unconverged, count
+
+
+def _template(layout: str, chunk: xr.Dataset) -> bytes:
+    """A file to write over, kept for the next recording: making it is slower than a sentence."""
+    if (content := _templates.get(layout)) is None:
+        rows = chunk.isel(time=[0] * STORED_ROWS)  # xarray ignores chunks longer than the data.
+        for name in _along_time(rows):
+            rows.variables[name].encoding = {"chunksizes": rows[name].shape}
+        content = netcdf_bytes(xr.DataTree(rows), unlimited_dims=("time",))
+        _templates.clear()
+        _templates[layout] = content
+    return content
+
+
+def _most_bytes(chunk: xr.Dataset) -> int:
+    """A bound on how far the chunk grows the file. HDF5 crashes if the disk fills under it."""
+    rows, labels = len(chunk.time), "".join(chunk.phone.values).encode(errors="replace")
+    return (chunk.nbytes // rows + 256) * (rows + STORED_ROWS) + len(labels) + 2**16
+
+
+def _along_time(codes: xr.Dataset) -> list[Hashable]:
+    return [name for name, item in codes.variables.items() if "time" in item.dims and item.size]

@@ -49,7 +49,9 @@ def warn_of_shortfalls(tree: xr.DataTree) -> None:
             for index, k in enumerate(np.asarray(statistics["pareto_k"]))
             if not k <= MOST_PARETO_K
         }
-        advice = "the variational posterior is too narrow to trust; check it with the default method"
+        advice = (
+            "the variational posterior is too narrow to trust; check it with the default method"
+        )
     else:
         ess, r_hat, divergent = (values.values for values in convergence(tree).values())
         rows = enumerate(zip(ess.min(axis=1), r_hat.max(axis=1), divergent, strict=True))

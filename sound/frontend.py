@@ -159,8 +159,12 @@ class FrontEnd:
         taper = np.hanning(frame + 2)[1:-1].astype(np.float32)
         frames = sliding_window_view(excerpts, frame, axis=1)[:, :: frame // 2]
         n_fft = 2 * (self.mel_filters.shape[1] - 1)
-        power = np.abs(scipy.fft.rfft(frames * (taper / np.linalg.norm(taper)), n_fft)) ** 2
-        return np.log(power @ self.mel_filters.T + POWER_FLOOR).reshape(len(excerpts), -1)
+        taper /= np.linalg.norm(taper)
+        bands = [
+            np.abs(scipy.fft.rfft(part * taper, n_fft)) ** 2 @ self.mel_filters.T
+            for part in np.array_split(frames, len(frames) // 128 + 1)  # Parts fit in the cache.
+        ]
+        return np.log(np.concatenate(bands) + POWER_FLOOR).reshape(len(excerpts), -1)
 
 
 def _frame(rate: int, window: int) -> int:

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 import xarray as xr
 
-from denscomp.inference import encode
+from denscomp.inference import encode, encode_files
 from denscomp.models import load
 
 
@@ -29,6 +29,16 @@ def test_encode_writes_what_the_api_returns(run, small, model_file, sentence, tm
         np.testing.assert_array_equal(codes[name], expected[name])
     assert (codes.noise_scale, codes.density_scale, codes.gain) == (0.1, 1, expected.attrs["gain"])
     assert len(set(codes.phone.values)) > 10
+
+
+@pytest.mark.parametrize("n_density", [0, 2])
+def test_each_file_of_a_folder_holds_its_own_codes(made_up, sentence, tmp_path, rng, n_density):
+    model = made_up(rng.normal(size=(8, 12)) / 3, rng.normal(size=(12, n_density)) / 3)
+    for source in encode_files(model, sentence.parent, tmp_path, hop_ms=20, progress=False):
+        codes = xr.load_dataset(tmp_path / f"{source.name}.nc")
+        expected = encode(model, model.segments(source, hop_ms=20))
+        xr.testing.assert_equal(codes, expected.drop_vars(["recording", "gain"]))
+        assert codes.attrs["gain"] == expected.attrs["gain"]
 
 
 def test_a_folder_is_encoded_once_and_a_bad_file_costs_only_itself(
