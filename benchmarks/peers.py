@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -18,7 +19,6 @@ import optax
 import spams
 from common import arguments, draw, table, timed
 from numpyro import handlers
-from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, init_to_value
 from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.reparam import TransformReparam
@@ -28,7 +28,8 @@ from denscomp.analysis.diagnosis import quiet_to_loud
 from denscomp.inference import encode, initial_values, sample_posterior
 from denscomp.inference.dictionary import BasisLearning
 from denscomp.inference.flat import PRIORS, THRESHOLD, flat_weights
-from denscomp.inference.solvers import first_u, solve_u
+from denscomp.inference.mixing import ess_and_r_hat
+from denscomp.inference.solvers import first_u, solve_u, solve_v
 from denscomp.inference.stages import density_energy, density_stage, sparse_energy, sparse_stage
 from denscomp.inference.threads import one_blas_thread
 from denscomp.models import FittedModel, load_pretrained
@@ -37,11 +38,11 @@ from denscomp.sound import Segments
 CORES = os.cpu_count()
 
 
-def warm(function: Callable[[], Any]) -> tuple[Any, float, float]:
-    """The result, the best of two warm calls, and the compilation."""
-    (result, first), *later = (timed(function) for _ in range(3))
-    best = min(seconds for _, seconds in later)
-    return result, best, max(first - best, 0)
+def warm(*functions: Callable[[], Any], calls: int = 5) -> list[tuple[Any, float, float]]:
+    """For each: the result, the best of the warm calls, and the compilation. They take turns."""
+    firsts = [timed(function) for function in functions]
+    best = np.min([[timed(function)[1] for function in functions] for _ in range(calls)], axis=0)
+    return [(result, b, max(first - b, 0)) for (result, first), b in zip(firsts, best, strict=True)]
 
 
 def row(work: str, peer: str, unit: str, ours: float, theirs: float, notes: str) -> list[str]:
@@ -50,16 +51,16 @@ def row(work: str, peer: str, unit: str, ours: float, theirs: float, notes: str)
 
 
 def encoding(model: FittedModel, train: Segments, test: Segments) -> list[str]:
-    codes, ours, compiling = warm(lambda: encode(model, test))
+    codes, first = timed(lambda: encode(model, test))
     v, given = codes.v.values, (model.weights, model.priors, test.x)
-    x, A, weights = (
-        np.asfortranarray(a, float) for a in (test.x.T, model.A, np.exp(-v @ model.B.T).T)
-    )
-    u, theirs, _ = warm(
-        lambda: spams.lassoWeighted(x, A, weights, lambda1=0.1**2, mode=2, numThreads=CORES)
+    scales = np.exp(model.offset + v @ model.B.T)
+    x, A, weights = (np.asfortranarray(a, float) for a in (test.x.T, model.A, 1 / scales.T))
+    options = {"lambda1": float(model.priors.noise.scale) ** 2, "mode": 2, "numThreads": CORES}
+    (_, ours, _), (u, theirs, _) = warm(
+        lambda: encode(model, test), lambda: spams.lassoWeighted(x, A, weights, **options)
     )
     lead = sparse_energy(*given, v, codes.u.values) - sparse_energy(*given, v, u.toarray().T)
-    notes = f"worst u {lead.max():.4f} nat above the peer's; compiling {compiling:.1f} s"
+    notes = f"worst u {lead.max():.4f} nat above the peer's; compiling {first - ours:.1f} s"
     return row(
         "Encode v and u",
         "SPAMS `lassoWeighted`, u alone",
@@ -68,6 +69,12 @@ def encoding(model: FittedModel, train: Segments, test: Segments) -> list[str]:
         len(test) / theirs,
         notes,
     )
+
+
+def calibrated(model: FittedModel, train: Segments, test: Segments) -> list[str]:
+    """A hundredth of the noise, so that nearly every segment takes as many columns as it can."""
+    model = load_pretrained("calibrated")
+    return ["The same, calibrated model", *encoding(model, train, model.segments(test[::2]))[1:]]
 
 
 @partial(jax.jit, static_argnames=["model", "site"])
@@ -107,13 +114,18 @@ def stock(model: FittedModel, site: str, train: Segments, test: Segments) -> tup
         if found <= 0.01:
             break
     run, gap = prepare(test)
-    code, seconds, _ = warm(lambda: run(*tuning))
+    ((code, seconds, _),) = warm(lambda: run(*tuning), calls=3)
     return seconds / len(test), f"{site}: {steps} steps, 99% within {gap(code):.3f} nat"
 
 
 def v_alone(model: FittedModel, train: Segments, test: Segments) -> list[str]:
-    _, ours, _ = warm(lambda: encode(model, test, sparse=False))
+    """The peer is handed the gist start, which `encode` has to work out."""
+    given = model.weights, model.priors, test.x, initial_values(model, test)["v"]
+    (_, ours, _), (_, solving, _) = warm(
+        lambda: encode(model, test, sparse=False), lambda: solve_v(*given)
+    )
     theirs, notes = stock(model, "v", train, test)
+    notes += f"; {theirs * len(test) / solving:.1f}× if both are handed the start"
     return row(
         "v alone",
         "AutoDelta, tuned Adam",
@@ -126,7 +138,7 @@ def v_alone(model: FittedModel, train: Segments, test: Segments) -> list[str]:
 
 def student(model: FittedModel, train: Segments, test: Segments) -> list[str]:
     heavy, test = model.with_priors(v=dist.StudentT(3)), test[::4]
-    _, ours, compiling = warm(lambda: encode(heavy, test))
+    ((_, ours, compiling),) = warm(lambda: encode(heavy, test))
     seconds, notes = zip(*(stock(heavy, site, train, test) for site in "vu"), strict=True)
     notes_text = f"peer's {'; '.join(notes)}; compiling {compiling:.1f} s"
     return row(
@@ -200,44 +212,53 @@ def learning(model: FittedModel, train: Segments, test: Segments) -> list[str]:
 
 
 def posterior(model: FittedModel, train: Segments, test: Segments) -> list[str]:
-    """Two short chains on each side, so that the stock sampler finishes."""
-    segments, draws = quiet_to_loud(test, 16), 300
-    sample = partial(sample_posterior, model, chains=2, draws=draws, progress=False)
-    compiling = timed(lambda: sample(segments[0], thin=1))[1]
+    """Four chains of 400 draws on each side. The peer's start from the MAP code."""
+    segments, chains, draws = quiet_to_loud(test, 16), 4, 400
+    sample = partial(sample_posterior, model, chains=chains, draws=draws, progress=False)
+    compiling = np.subtract(*(timed(lambda: sample(segments[0], thin=1))[1] for _ in range(2)))
     tree, ours = timed(lambda: sample(segments))
-    our_ess = effective_sample_size(tree["posterior"]["v"].values).min()
 
     kernel = NUTS(handlers.reparam(model, {"u": TransformReparam()}))
     mcmc = MCMC(kernel, num_warmup=draws, num_samples=draws, progress_bar=False)
 
     @jax.jit
-    def chain(key: Any, x: Any) -> Any:
-        mcmc.run(key, x)
+    def chain(key: Any, x: Any, start: dict) -> Any:
+        mcmc.run(key, x, init_params=start)
         return mcmc.get_samples()["v"]
 
-    run = chain.lower(jax.random.key(0), segments.x[:1]).compile()
-    keys = jax.random.split(jax.random.key(0))
+    codes, keys = encode(model, segments), jax.random.split(jax.random.key(0), chains)
+    v = codes.v.values
+    starts = {"v": v, "u_base": codes.u.values * np.exp(-v @ model.B.T)}
+    problems = [jax.tree.map(itemgetter([i]), (segments.x, starts)) for i in range(len(segments))]
+    run = chain.lower(keys[0], *problems[0]).compile()
 
-    def both(x: np.ndarray) -> np.ndarray:
+    def all_chains(problem: tuple) -> np.ndarray:
         with ThreadPoolExecutor(CORES) as pool:
-            return np.stack(list(pool.map(lambda key: np.asarray(run(key, x[None])), keys)))
+            return np.stack(list(pool.map(lambda key: np.asarray(run(key, *problem)), keys)))
 
-    v, theirs = timed(lambda: [both(x) for x in segments.x])
-    their_ess = min(effective_sample_size(draws).min() for draws in v)
-    notes = f"ESS {our_ess:.0f} in {ours:.0f} s, against {their_ess:.1f} in {theirs:.0f} s; "
-    notes += f"first call {compiling:.0f} s"
+    their_v, theirs = timed(lambda: np.concatenate(list(map(all_chains, problems)), axis=2))
+    our_ess, their_ess = (
+        ess_and_r_hat(np.moveaxis(v, (0, 1), (2, 3)))[0].min(axis=1)
+        for v in (tree["posterior"]["v"].values, their_v)
+    )
+    typical = np.median(our_ess) / ours / (np.median(their_ess) / theirs)
+    notes = f"ESS {our_ess.min():.0f} in {ours:.0f} s, against {their_ess.min():.1f} in "
+    notes += f"{theirs:.0f} s; {typical:.1f}× for the median segment; compiling {compiling:.0f} s"
     return row(
         "Posterior of 16 segments",
         "NumPyro NUTS, non-centred",
         "least ESS/s",
-        our_ess / ours,
-        their_ess / theirs,
+        our_ess.min() / ours,
+        their_ess.min() / theirs,
         notes,
     )
 
 
 def main() -> None:
-    rows = {work.__name__: work for work in (encoding, v_alone, learning, posterior, student)}
+    rows = {
+        work.__name__: work
+        for work in (encoding, calibrated, v_alone, learning, posterior, student)
+    }
     options = arguments(__doc__, "train", "test", parts=list(rows))
     warnings.simplefilter("ignore")
     model = load_pretrained()

@@ -6,18 +6,17 @@ way, so this is compiled by Numba and not by JAX. It proves nothing: the caller 
 """
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 ZERO, ONE = np.float32(0), np.float32(1)
-# A column's novelty is the share of its power outside the span of the active ones. Under this it is
-# lost in rounding. A column that must enter is given this much, and the long move drops another.
-LEAST_NOVELTY = np.float32(2e-5)
-# A column may enter when its correlation with the residual exceeds its weight by this factor...
-ENTRY = np.float32(1 + 1e-5)
-# ...and does so at once if that excess is at least this share of the largest.
+# A column's novelty is the share of its power outside the span of the active ones. Under so many
+# roundings it means nothing. One that must enter is given that, and the long move drops another.
+NOVELTY_ROUNDINGS = 170
+# A column may enter when its correlation with the residual exceeds its weight by more than rounding
+# could. It does so at once if that excess is at least this share of the largest.
 COMPANY = np.float32(0.5)
 
 # Sums may be reordered, which vectorises them. Infinities and NaN keep their meaning.
@@ -35,6 +34,7 @@ class Support(NamedTuple):
     root: np.ndarray
     gathered: np.ndarray
     solved: np.ndarray
+    least_novelty: Any
 
 
 @_compile
@@ -49,13 +49,14 @@ def find_moves(
     """Each row's move from u to the optimum, and the steps that it took.
 
     `order` lists a row's coefficients from the largest, and `correlation` is that of each column
-    with the residual. The move is kept apart from u, whose rounding would lose much of it.
+    with the residual. The move is kept apart from u, whose rounding would lose much of it. All
+    work is in the precision of `gram`.
     """
-    room = (rank | 15) + 17
-    vectors = np.zeros((2, room), np.float32)
-    root = np.zeros((room, room), np.float32)
-    support = Support(gram, np.zeros(room, np.uint32), root, vectors[0], vectors[1])
-    move, steps = np.zeros(u.shape, np.float32), np.zeros(len(u), np.int32)
+    room, real = (rank | 15) + 17, gram.dtype
+    root, vectors = np.zeros((room, room), real), np.zeros((2, room), real)
+    least_novelty = real.type(NOVELTY_ROUNDINGS * np.finfo(real).eps)
+    support = Support(gram, np.zeros(room, np.uint32), root, vectors[0], vectors[1], least_novelty)
+    move, steps = np.zeros(u.shape, real), np.zeros(len(u), np.int32)
     for row in range(len(u)):
         steps[row] = _descend(
             support, rank, weight[row], u[row], order[row], correlation[row].copy(), move[row]
@@ -78,11 +79,11 @@ def _descend(
     move: np.ndarray,
 ) -> int:
     columns, direction, n = support.columns, support.solved, len(u)
-    sign, excess = np.zeros(n, np.float32), np.zeros(n, np.float32)
-    counted = np.zeros(n, np.float32)  # The part of the move that `correlation` allows for.
-    size = 0
+    sign, excess = np.zeros_like(move), np.zeros_like(move)
+    counted = np.zeros_like(move)  # The part of the move that `correlation` allows for.
+    entry, size = move.dtype.type(1 + np.finfo(move.dtype).eps ** 0.7), 0
     for j in order:
-        if u[j] != 0 and size < rank and _enter(support, size, j, LEAST_NOVELTY):
+        if u[j] != 0 and size < rank and _enter(support, size, j, False):
             sign[j], size = np.sign(u[j]), size + 1
         else:
             move[j] = -u[j]
@@ -110,26 +111,27 @@ def _descend(
         _account(support.gram, move, counted, correlation)
 
         for j in range(n):
-            excess[j] = abs(correlation[j]) * (ONE - abs(sign[j])) - ENTRY * weight[j]
+            excess[j] = abs(correlation[j]) * (ONE - abs(sign[j])) - entry * weight[j]
         worst, most = 0, ZERO
         for j in range(n):
             if excess[j] > most:
                 worst, most = j, excess[j]
-        if most == 0 or size > rank or not _enter(support, size, worst, -ONE):
+        if most == 0 or size > rank:
             break
+        _enter(support, size, worst, True)
         sign[worst], size = np.sign(correlation[worst]), size + 1
         for j in range(n):
             near = excess[j] > COMPANY * most and j != worst
-            if near and size < rank and _enter(support, size, j, LEAST_NOVELTY):
+            if near and size < rank and _enter(support, size, j, False):
                 sign[j], size = np.sign(correlation[j]), size + 1
     support.root[:size] = 0
     return step
 
 
 @_compile
-def _solve(support: Support, size: int, values: np.ndarray) -> np.float32:
+def _solve(support: Support, size: int, values: np.ndarray) -> Any:
     """Set `solved` to G⁻¹b and return bᵀG⁻¹b, where b is the active part of `values`."""
-    _, columns, root, b, solved = support
+    _, columns, root, b, solved, _ = support
     for i in range(size):
         b[i] = values[columns[i]]
     solved[:] = 0
@@ -147,13 +149,14 @@ def _solve(support: Support, size: int, values: np.ndarray) -> np.float32:
 
 
 @_compile
-def _enter(support: Support, size: int, column: int, least_novelty: np.float32) -> bool:
-    """Give `root` a row for the column, if it is novel enough."""
+def _enter(support: Support, size: int, column: int, forced: bool) -> bool:
+    """Give `root` a row for the column, if it is novel enough or `forced`."""
     power = support.gram[column, column]
     novel = power - _solve(support, size, support.gram[column])
-    if not novel > least_novelty * power:
+    least = support.least_novelty * power
+    if not (forced or novel > least):
         return False
-    row, diagonal = support.root[size], ONE / np.sqrt(max(novel, LEAST_NOVELTY * power))
+    row, diagonal = support.root[size], ONE / np.sqrt(max(novel, least))
     for i in range(size):
         row[i] = -diagonal * support.solved[i]
     row[size], support.columns[size] = diagonal, column
@@ -163,7 +166,7 @@ def _enter(support: Support, size: int, column: int, least_novelty: np.float32) 
 @_compile
 def _leave(support: Support, size: int, place: int) -> None:
     """Rotate all of `root`'s column `place` into one row, and drop both."""
-    _, columns, root, _, dropped = support
+    _, columns, root, _, dropped, _ = support
     for i in range(len(dropped)):
         dropped[i] = root[place, i]
     for row in range(place + 1, size):
@@ -184,7 +187,7 @@ def _account(
     gram: np.ndarray, move: np.ndarray, counted: np.ndarray, correlation: np.ndarray
 ) -> None:
     """Bring the correlations up to date with the move."""
-    moved, by = np.zeros(len(move) + 4, np.uint32), np.zeros(len(move) + 4, np.float32)
+    moved, by = np.zeros(len(move) + 4, np.uint32), np.zeros(len(move) + 4, move.dtype)
     count = 0
     for j in range(len(move)):
         moved[count], by[count], counted[j] = j, move[j] - counted[j], move[j]

@@ -1,4 +1,4 @@
-"""Finish, in double precision, the few weighted lassos on which ADMM is slow."""
+"""Finish, in double precision, the rare weighted lassos on which the active set stalls."""
 
 import numpy as np
 import scipy.linalg

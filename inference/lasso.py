@@ -33,8 +33,11 @@ def solve(
     problem = admm_sparse.prepare(weights, priors)
     rotation = np.asarray(problem.rotation, np.float64)
     D = rotation.T @ np.asarray(weights.A)
-    gram, first_steps = (D.T @ D).astype(np.float32), CPU_STEPS if on_cpu() else GPU_STEPS
-    finish = partial(_active_set_moves, gram, min(D.shape), tolerance)
+    gram, first_steps = D.T @ D, CPU_STEPS if on_cpu() else GPU_STEPS
+    finish, refine = (
+        partial(_active_set_moves, gram.astype(real), min(D.shape), tolerance)
+        for real in (np.float32, np.float64)
+    )
 
     def solve_batch(x: np.ndarray, v: np.ndarray) -> Solution:
         lasso, near = _approach(problem, priors, first_steps, x, v)
@@ -42,15 +45,15 @@ def solve(
         move, steps = finish(scale, Iterate(*map(np.asarray, near)))
         u, gap = map(np.array, _arrive(problem, lasso, near, move))
 
-        # Float32 cannot prove the gap in the loudest segments.
+        # Float32 cannot prove the gap in loud segments.
         for _ in range(REFINEMENTS):
-            if (rows := np.flatnonzero(~(gap <= tolerance))).size:
-                given = D, x[rows] @ rotation, scale[rows]
-                exact = _measure(*given, u[rows])
-                move, more = finish(scale[rows], exact)
-                u[rows], _, _, gap[rows] = _move(*given, exact, move)
-                steps[rows] += more
-        # Nor can it follow an active set whose columns are nearly dependent.
+            rows = np.flatnonzero(~(gap <= tolerance))
+            given = D, x[rows] @ rotation, scale[rows]
+            exact = _measure(*given, u[rows])
+            move, more = refine(scale[rows], exact)
+            u[rows], _, _, gap[rows] = _move(*given, exact, move)
+            steps[rows] += more
+        # The active set can stall 100 dB above the noise, if columns are nearly alike.
         for row in np.flatnonzero(~(gap <= tolerance)):
             given = D, x[row] @ rotation, scale[row]
             u[row], gap[row], steps_inside = interior_point.solve_lasso(*given, tolerance)
@@ -66,8 +69,8 @@ def _active_set_moves(
     from .active_set import find_moves  # Numba is slow to import, and only u needs it.
 
     rows = np.flatnonzero(~(at.gap <= tolerance))
-    move, steps = np.zeros_like(at.u), np.zeros(len(at.u), np.int32)
-    u, weight, correlation = at.u[rows], 1 / scale[rows], at.correlation[rows].astype(np.float32)
+    move, steps = np.zeros(at.u.shape, gram.dtype), np.zeros(len(at.u), np.int32)
+    u, weight, correlation = at.u[rows], 1 / scale[rows].astype(gram.dtype), at.correlation[rows]
     order = np.argsort(-np.abs(u) * weight)
     move[rows], steps[rows] = find_moves(gram, rank, weight, u, order, correlation)
     return move, steps
@@ -87,7 +90,7 @@ def _arrive(problem: Problem, lasso: Lasso, near: Iterate, move: Array) -> tuple
 
 
 def _move(D: Any, y: Any, scale: Any, at: Iterate, move: Any) -> Iterate:
-    return _measure(D, y, scale, at.u + move, at.residual - move @ D.T)
+    return _measure(D, y, scale, (at.u + move).astype(np.float32), at.residual - move @ D.T)
 
 
 def _measure(D: Any, y: Any, scale: Any, u: Any, residual: Any = None) -> Iterate:

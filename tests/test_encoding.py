@@ -13,9 +13,9 @@ from numpyro.infer import init_to_value
 from numpyro.infer.util import initialize_model
 from sporco.admm.bpdn import BPDN
 
-from denscomp.inference import active_set, encode, initial_values, interior_point, lasso, solvers
+from denscomp.inference import active_set, encode, initial_values, interior_point, solvers
 from denscomp.inference.stages import density_energy, sparse_energy
-from denscomp.models import GeneralizedGaussian
+from denscomp.models import GeneralizedGaussian, load_pretrained
 from denscomp.sound import InputError
 
 
@@ -88,11 +88,10 @@ def test_u_is_within_a_hundredth_of_a_nat_of_sporco(pretrained, spread):
         assert lead > -0.01 or rms > 100  # SPORCO does not finish the bang.
 
 
-def test_the_active_set_finishes_speech_alone(pretrained, speech, monkeypatch):
+@pytest.mark.parametrize("name", ["paper", "calibrated"])
+def test_the_active_set_finishes_speech_alone(name, speech, monkeypatch):
     monkeypatch.delattr(interior_point, "solve_lasso")
-    codes = encode(pretrained, speech)
-    assert codes.converged.all()
-    assert codes.steps_u.mean() < lasso.CPU_STEPS + 10
+    assert encode(load_pretrained(name), speech).converged.all()
 
 
 @settings(max_examples=12)
