@@ -1,6 +1,6 @@
 """Finish weighted lassos exactly, from codes that already have nearly the right zeros.
 
-ADMM finds all but a few of the non-zero coefficients in some 25 steps, and takes hundreds to settle
+ADMM finds all but a few of the non-zero coefficients in some 30 steps, and takes hundreds to settle
 the rest. Lawson and Hanson's active-set method does that in a few moves. Each segment goes its own
 way, so this is compiled by Numba and not by JAX. It proves nothing: the caller checks the gap.
 """

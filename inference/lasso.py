@@ -13,8 +13,6 @@ from .admm_sparse import Lasso, Problem, duality_gap
 from .batches import Solution, in_batches, on_cpu
 from .compilation import compiled
 
-CPU_STEPS = 25
-GPU_STEPS = 500  # There they cost next to nothing, and leave the host little to finish.
 REFINEMENTS = 3
 
 
@@ -33,7 +31,8 @@ def solve(
     problem = admm_sparse.prepare(weights, priors)
     rotation = np.asarray(problem.rotation, np.float64)
     D = rotation.T @ np.asarray(weights.A)
-    gram, first_steps = D.T @ D, CPU_STEPS if on_cpu() else GPU_STEPS
+    gram = D.T @ D
+    first_steps = _admm_steps(noise=np.diag(gram).mean() ** -0.5)
     finish, refine = (
         partial(_active_set_moves, gram.astype(real), min(D.shape), tolerance)
         for real in (np.float32, np.float64)
@@ -61,6 +60,13 @@ def solve(
         return Solution(u, np.maximum(gap, 0), first_steps + steps)
 
     return in_batches(solve_batch, x, v)
+
+
+def _admm_steps(noise: float) -> int:
+    """Under less noise more columns are active, and each change of them costs more."""
+    if not on_cpu():
+        return 500  # A GPU's steps cost next to nothing, and leave the host little to finish.
+    return round(np.interp(np.log10(noise), [-3, -1], [120, 30]))
 
 
 def _active_set_moves(
