@@ -11,7 +11,7 @@ from numpyro import handlers
 from numpyro.infer import Predictive
 
 from denscomp.analysis.diagnosis import quiet_to_loud
-from denscomp.inference import ConvergenceWarning, convergence, denoise, sample_posterior
+from denscomp.inference import ConvergenceWarning, convergence, denoise, gibbs, sample_posterior
 from denscomp.inference.evidence import TEMPERATURES, anneal_segments
 from denscomp.models import FittedModel, GeneralizedGaussian, load_pretrained
 from denscomp.sound import Segments
@@ -27,14 +27,16 @@ OTHER_PRIORS = {
 }
 
 
-def mixing(name: str, model: FittedModel, segments: Segments, thin: int | None = None) -> list:
+def mixing(name: str, model: FittedModel, segments: Segments, method: str = "auto") -> list:
+    """NUTS is left unthinned, since it would take an hour."""
+    nuts = method == "nuts" or not gibbs.applies_to(model.priors)
+    options = {"method": method, "thin": 1 if nuts else None, "progress": False}
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        posterior, seconds = timed(
-            lambda: sample_posterior(model, segments, thin=thin, progress=False)
-        )
+        posterior, seconds = timed(lambda: sample_posterior(model, segments, **options))
     found = convergence(posterior)
     return [
         name,
+        "NUTS, `thin=1`" if nuts else "Gibbs",
         f"{len(segments)}, RMS {segments.rms.min():.2g} to {segments.rms.max():.2g}",
         f"{found.ess.min():.0f}",
         f"{found.r_hat.max():.3f}",
@@ -69,16 +71,14 @@ def main() -> None:
     options = arguments(__doc__, "test", parts=["laplace", "others", "annealing"])
     model = load_pretrained()
     pool = draw(model, options.test, 1024)
-    header = ["Priors", "Segments", "Least ESS", "Largest R-hat", "R-hat ≤ 1.01"]
+    header = ["Priors", "Sampler", "Segments", "Least ESS", "Largest R-hat", "R-hat ≤ 1.01"]
     header += ["Divergent (worst segment)", "Seconds"]
     if "laplace" in options.only:
         table(header, [mixing("Laplace", model, quiet_to_loud(pool, 16))])
     if "others" in options.only:
-        few = quiet_to_loud(pool, 16)[[1, 14]]
-        table(
-            header,
-            (mixing(n, model.with_priors(**p), few, thin=1) for n, p in OTHER_PRIORS.items()),
-        )
+        few = quiet_to_loud(pool, 16)[[1, 5, 10, 14]]
+        rows = [(name, model.with_priors(**priors), few) for name, priors in OTHER_PRIORS.items()]
+        table(header, (mixing(*row) for row in [*rows, ("Laplace", model, few, "nuts")]))
     if "annealing" in options.only:
         table(["Model", "v from", "Mean gap, bits a sample", "Median"], annealing(pool))
 
