@@ -1,5 +1,6 @@
 """Whether a posterior's draws can be trusted."""
 
+import threading
 import warnings
 
 import numpy as np
@@ -9,6 +10,10 @@ LEAST_ESS = 400
 MOST_R_HAT = 1.05
 MOST_DIVERGENT = 0.005
 MOST_PARETO_K = 0.7
+LEAST_PARETO_DRAWS = 25
+
+# ArviZ silences all warnings for a moment. Two threads that do so can leave them silenced for good.
+_arviz_lock = threading.Lock()
 
 
 class ConvergenceWarning(UserWarning):
@@ -27,18 +32,22 @@ def convergence(posterior: xr.DataTree) -> xr.Dataset:
 
 
 def pareto_k(log_ratios: np.ndarray) -> float:
-    """The shape of the importance ratios' upper tail."""
+    """The shape of the importance ratios' upper tail, or NaN if they are too few."""
     from arviz_stats.base import array_stats  # Slow to import, and encoding does not need it.
 
+    if len(log_ratios) < LEAST_PARETO_DRAWS:
+        return np.nan
     ratios = np.exp(log_ratios - log_ratios.max())[None]
-    return float(array_stats.pareto_khat(ratios, r_eff=1, tail="right"))
+    with _arviz_lock:
+        return float(array_stats.pareto_khat(ratios, r_eff=1, tail="right"))
 
 
 def ess_and_r_hat(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from arviz_stats.base import array_stats
 
-    ess = array_stats.ess(draws)
-    return ess, array_stats.rhat(draws) if draws.shape[-2] > 1 else np.full_like(ess, np.nan)
+    with _arviz_lock:
+        ess = array_stats.ess(draws)
+        return ess, array_stats.rhat(draws) if draws.shape[-2] > 1 else np.full_like(ess, np.nan)
 
 
 def warn_of_shortfalls(tree: xr.DataTree) -> None:

@@ -24,7 +24,8 @@ from denscomp.inference import (
     sample_posterior,
 )
 from denscomp.inference.evidence import anneal_segments
-from denscomp.inference.mixing import pareto_k
+from denscomp.inference.mixing import ess_and_r_hat, pareto_k
+from denscomp.inference.threads import side_by_side
 from denscomp.sound import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")
@@ -257,6 +258,15 @@ def test_a_segment_that_falls_short_is_named(small, speech):
         sample_posterior(small, speech[1], progress=False)
 
 
+def test_checks_in_threads_do_not_silence_the_warning(rng):
+    draws = rng.normal(size=(50, 4, 4000))
+    ess_and_r_hat(draws[:1])
+    filters = list(warnings.filters)
+    for _ in range(3):
+        list(side_by_side(ess_and_r_hat, [draws] * 6))
+        assert warnings.filters == filters
+
+
 def test_a_posterior_too_large_for_memory_is_refused(pretrained, sentence):
     with pytest.raises(InputError, match="GiB"):
         sample_posterior(pretrained, pretrained.segments(sentence, hop_ms=1))
@@ -265,6 +275,10 @@ def test_a_posterior_too_large_for_memory_is_refused(pretrained, sentence):
 @pytest.mark.parametrize("k", [0.2, 0.9])
 def test_pareto_k_finds_a_known_tail(rng, k):
     assert pareto_k(-k * np.log(rng.random(40_000))) == pytest.approx(k, abs=0.2)
+
+
+def test_pareto_k_needs_25_draws(rng):
+    assert np.isnan([pareto_k(rng.normal(size=n)) for n in (24, 25)]).tolist() == [True, False]
 
 
 def test_the_posterior_of_B_narrows_with_more_sound(small, sentence):
