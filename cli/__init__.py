@@ -10,7 +10,7 @@ import sys
 import platformdirs
 import typer
 
-from . import filters, modelling, pitch, reports
+from . import filters, interrupts, modelling, pitch, reports
 
 app = typer.Typer(
     help="Hierarchical sparse coding of sound, after Bumbacher & Ming.",
@@ -53,7 +53,8 @@ def main() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     try:
-        app(spread_lists(sys.argv[1:]))
+        with interrupts.stopping_at_once():
+            app(spread_lists(sys.argv[1:]))
     except OSError as error:
         sys.exit(f"denscomp: {f'{error.filename}: {error.strerror}' if error.filename else error}")
     except ValueError as error:

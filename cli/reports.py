@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option, echo
 
+from . import interrupts
 from . import options as shared
 
 
@@ -43,9 +44,12 @@ def reproduce(
     from ..sound import fetch_librispeech
 
     fitted = shared.open_model(model) if model else None
+    if corpus:
+        with interrupts.unwinding():
+            audio = [fetch_librispeech()]
     with shared.workers(jobs, scheduler):
         page = analysis.reproduce(
-            fetch_librispeech() if corpus else audio or None,
+            audio or None,
             output,
             model=fitted,
             extent="quick" if quick else "full" if full else "default",

@@ -1,5 +1,8 @@
 """Run separate tasks through joblib, on whichever backend the caller has configured."""
 
+import threading
+import uuid
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,17 +11,35 @@ from tqdm import tqdm
 
 from .threads import one_blas_thread
 
+# How many tasks of each run are under way in this process.
+_running: Counter[uuid.UUID] = Counter()
+_changed = threading.Condition()
+
 
 @one_blas_thread()
 def run_tasks(function: Callable, tasks: Sequence[tuple], name: str, progress: bool) -> list:
     """`function(*task)` for each task, in order."""
+    run = uuid.uuid4()
     # A task travels as one tuple. joblib would park large arguments on a Dask worker, where they
     # would die with it.
-    calls = (joblib.delayed(_apply)((function, task)) for task in tasks)
-    results = joblib.Parallel(return_as="generator", batch_size=1)(calls)
-    return list(tqdm(results, name, total=len(tasks), disable=not progress))
+    calls = (joblib.delayed(_apply)((run, function, task)) for task in tasks)
+    try:
+        results = joblib.Parallel(return_as="generator", batch_size=1)(calls)
+        return list(tqdm(results, name, total=len(tasks), disable=not progress))
+    finally:
+        # After a failure joblib abandons its threads, which would crash or hang Python's exit.
+        with _changed:
+            _changed.wait_for(lambda: not _running[run])
+            del _running[run]
 
 
-def _apply(call: tuple[Callable, tuple]) -> Any:
-    function, task = call
-    return function(*task)
+def _apply(call: tuple[uuid.UUID, Callable, tuple]) -> Any:
+    run, function, task = call
+    with _changed:
+        _running[run] += 1
+    try:
+        return function(*task)
+    finally:
+        with _changed:
+            _running[run] -= 1
+            _changed.notify_all()

@@ -16,6 +16,9 @@ from xarray.backends import H5NetCDFStore
 from ..sound.errors import InputError
 from ..sound.files import AUDIO_SUFFIXES
 
+unfinished: set[Path] = set()
+"""The scratch folders in use, for a process that has to end without unwinding."""
+
 
 def check_writable(path: str | os.PathLike) -> None:
     """Make the file's folder, and refuse now what would fail after the work."""
@@ -49,6 +52,7 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
     shutil.rmtree(folder, ignore_errors=True)
     scratch = folder / uuid.uuid4().hex
     try:
+        unfinished.add(folder)
         folder.mkdir(exist_ok=True)
         yield scratch
         with scratch.open("r+b") as file:
@@ -60,6 +64,7 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
         with suppress(OSError):  # Another run may be writing there.
             folder.rmdir()
+        unfinished.discard(folder)
 
 
 def write_bytes(path: str | os.PathLike, content: bytes) -> None:

@@ -7,13 +7,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import xarray as xr
 
+from denscomp.inference.tasks import run_tasks
 from denscomp.models import load
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals and file size limits")
@@ -40,6 +43,7 @@ def stop_at_random_moments(arguments, folder, longest_wait):
             process.send_signal(stop)
             errors = process.communicate()[1].decode()
         assert "Traceback" not in errors, errors
+        assert process.returncode in (0, -stop), errors
         stopped += process.returncode != 0
         yield
     assert stopped
@@ -89,6 +93,34 @@ def test_a_stopped_study_resumes_to_the_same_report(run, model_file, sentence, t
         json.loads((tmp_path / name / "results.json").read_text()) for name in ("out", "whole")
     )
     assert resumed == whole
+
+
+def test_ctrl_c_leaves_no_scratch_file(model_file, sentence, tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    out = tmp_path / "out"
+    arguments = ["encode", sentence, "--model", model_file, "--hop-ms", "0.125", "-o", out / "c.nc"]
+    with subprocess.Popen([COMMAND, *arguments]) as process:
+        while not list(out.glob(".*.partial/*")):
+            assert process.poll() is None
+            time.sleep(0.001)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+    assert not list(out.iterdir())
+
+
+def test_a_failed_task_leaves_no_other_running():
+    both_begun, finished = threading.Barrier(2), []
+
+    def work(fails):
+        both_begun.wait()
+        if fails:
+            raise OSError("no room")
+        time.sleep(0.3)
+        finished.append(True)
+
+    with joblib.parallel_config("threading", n_jobs=2), pytest.raises(OSError, match="no room"):
+        run_tasks(work, [(True,), (False,)], "work", progress=False)
+    assert finished
 
 
 @pytest.mark.parametrize("room", [10_000, 2_000_000], ids=["at once", "while appending"])
