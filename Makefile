@@ -11,8 +11,9 @@ PACKAGES := sound models inference analysis cli
 demo: $(VENV)/.installed
 	$(BIN)/denscomp reproduce --quick -o out
 
+# Two workers fill two cores, where more threads would only spin.
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 # mypy needs the folders under the name that they install as.
 lint: $(VENV)/.installed-dev

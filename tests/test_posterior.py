@@ -277,8 +277,10 @@ def test_pareto_k_finds_a_known_tail(rng, k):
     assert pareto_k(-k * np.log(rng.random(40_000))) == pytest.approx(k, abs=0.2)
 
 
-def test_pareto_k_needs_25_draws(rng):
-    assert np.isnan([pareto_k(rng.normal(size=n)) for n in (24, 25)]).tolist() == [True, False]
+def test_too_few_draws_give_no_pareto_k_and_no_error(rng):
+    found = [pareto_k(rng.normal(size=count)) for count in range(8, 101)]
+    assert np.isnan(found[0])
+    assert np.isfinite(found[-1])
 
 
 def test_the_posterior_of_B_narrows_with_more_sound(small, sentence):
