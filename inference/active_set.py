@@ -124,7 +124,7 @@ def _descend(
             near = excess[j] > COMPANY * most and j != worst
             if near and size < rank and _enter(support, size, j, False):
                 sign[j], size = np.sign(correlation[j]), size + 1
-    support.root[:size] = 0
+    support.root[:size], support.gathered[:] = 0, 0
     return step
 
 

@@ -137,6 +137,7 @@ def _template(layout: str, chunk: xr.Dataset) -> bytes:
     """A file to write over, kept for the next recording: making it is slower than a sentence."""
     if (content := _templates.get(layout)) is None:
         rows = chunk.isel(time=[0] * STORED_ROWS)  # xarray ignores chunks longer than the data.
+        rows["phone"] = rows.phone.copy(data=np.full(STORED_ROWS, "", object))  # Text would linger.
         for name in _along_time(rows):
             rows.variables[name].encoding = {"chunksizes": rows[name].shape}
         content = netcdf_bytes(xr.DataTree(rows), unlimited_dims=("time",))
