@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from ..models import FittedModel
-from ..models.outputs import check_room, check_writable, netcdf_bytes, replacing
+from ..models.outputs import check_apart, check_room, check_writable, netcdf_bytes, replacing
 from ..models.storage import fingerprint
 from ..sound import InputError
 from ..sound.files import AudioFile, find_audio
@@ -66,6 +66,7 @@ def encode_files(
     audio, output = Path(audio), Path(output)
     files = find_audio([audio])
     if not audio.is_dir():
+        check_apart(output, [audio])
         return {audio: _encode_file(model, files[0], output, *options)}
     # The audio's own suffix stays, or `a.wav` and `a.flac` would share one output.
     targets = [output / f"{file.name}.nc" for file in files]

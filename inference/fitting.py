@@ -11,7 +11,7 @@ import numpy as np
 
 from ..models import FittedModel, Priors
 from ..models.netcdf import library_versions
-from ..models.outputs import check_writable
+from ..models.outputs import check_apart, check_writable
 from ..models.storage import fingerprint, hash_of, priors_json
 from ..sound import Audio, InputError, Segments
 from .checks import check_range
@@ -68,6 +68,8 @@ def fit(
     corpus = load_corpus(
         audio, chosen, held_out=held_out, front_end=front_end, level=level, channel=channel
     )
+    if output is not None:
+        check_apart(output, (r.path for r in corpus.recordings + corpus.unseen))
     return fit_corpus(corpus, chosen, priors, start=start, output=output, progress=progress)
 
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,6 +32,12 @@ def check_writable(path: str | os.PathLike) -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror})") from error
+
+
+def check_apart(output: str | os.PathLike, audio: Iterable[Path | None]) -> None:
+    """A suffix does not give away audio that has an unusual name, or a link to it."""
+    if Path(output).exists() and any(path and path.samefile(output) for path in audio):
+        raise InputError(f"{output}: the output would overwrite the audio")
 
 
 def check_room(path: Path, size: int) -> None:

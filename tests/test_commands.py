@@ -104,6 +104,15 @@ def test_bad_arguments_get_one_line(run, sentence, tmp_path):
     )
 
 
+@pytest.mark.parametrize("command", ["encode", "fit"])
+def test_audio_of_any_name_is_never_overwritten(run, sentence, tmp_path, command):
+    audio = shutil.copy(sentence, tmp_path / "take.001")
+    (tmp_path / "link.nc").symlink_to(audio)
+    for output in (audio, tmp_path / "link.nc"):
+        assert "overwrite the audio" in run(command, audio, "-o", output)[0]
+    assert audio.read_bytes() == sentence.read_bytes()
+
+
 def test_a_swapped_prior_follows_through_fit_and_compare(run, model_file, sentence, tmp_path):
     heavy = tmp_path / "heavy.nc"
     options = ["--start", model_file, "--freeze", "A", "--steps", "5", "--prior-v", "student-t:3"]
