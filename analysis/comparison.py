@@ -130,7 +130,7 @@ def clusters(segments: Segments) -> np.ndarray:
     """Speakers if there are enough, else recordings, else stretches of a recording."""
     for groups in (segments.speaker, segments.recording):
         if len(set(groups)) >= LEAST_CLUSTERS:
-            return np.unique(groups.astype(str), return_inverse=True)[1]
+            return groups
     return np.arange(len(segments)) * 2 * LEAST_CLUSTERS // len(segments)
 
 

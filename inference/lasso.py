@@ -52,6 +52,8 @@ def solve(
             move, more = refine(scale[rows], exact)
             u[rows], _, _, gap[rows] = _move(*given, exact, move)
             steps[rows] += more
+            if (gap <= tolerance).all():  # Not sooner, or a later call might have to compile this.
+                break
         # The active set can stall 100 dB above the noise, if columns are nearly alike.
         for row in np.flatnonzero(~(gap <= tolerance)):
             given = D, x[row] @ rotation, scale[row]

@@ -92,8 +92,9 @@ def open_recordings(
     if level is not None and not 0 < level < math.inf:
         raise InputError(f"the level must be a positive RMS, not {level}")
 
-    def measured(source: Source, name: str, speaker: str, file: AudioFile | None) -> Recording:
-        path, labels = (file.path, file.labels) if file else (None, None)
+    def measured(
+        source: Source, name: str, speaker: str, path: Path | None, labels: Path | None
+    ) -> Recording:
         recording = Recording(source, name, speaker, path, labels, rate, *_sounding_part(source))
         length, frame_rms = _frame_rms(recording)
         if length < least_samples:
@@ -102,6 +103,10 @@ def open_recordings(
                 f"segment takes {1000 * least_samples / rate:g} ms"
             )
         return replace(recording, length=length, gain=1 / (level or _active_level(frame_rms)))
+
+    def from_file(file: AudioFile) -> Recording:
+        source = open_file(file.path, channel)
+        return measured(source, file.name, file.speaker, file.path, file.labels)
 
     items = [audio] if isinstance(audio, str | os.PathLike) or _is_pair(audio) else audio
     if not isinstance(items, list | tuple) or not items:
@@ -113,11 +118,10 @@ def open_recordings(
         if isinstance(item, Recording) and item.rate == rate:
             recordings.append(item)
         elif isinstance(item, AudioFile):
-            source = open_file(item.path, channel)
-            recordings.append(measured(source, item.name, item.speaker, item))
+            recordings.append(from_file(item))
         elif _is_pair(item):
-            name = f"array {index}"
-            recordings.append(measured(open_array(item[0], item[1], channel), name, name, None))
+            name, source = f"array {index}", open_array(item[0], item[1], channel)
+            recordings.append(measured(source, name, name, None, None))
         elif isinstance(item, str | os.PathLike):
             paths.append(Path(item))
         else:
@@ -125,8 +129,7 @@ def open_recordings(
     named = set(paths)
     for file in find_audio(paths) if paths else []:
         try:
-            source = open_file(file.path, channel)
-            recordings.append(measured(source, file.name, file.speaker, file))
+            recordings.append(from_file(file))
         except InputError as fault:
             if file.path in named:
                 raise
