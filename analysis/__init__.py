@@ -1,37 +1,37 @@
 """Measures, plots of those measures, studies and reports."""
 
-from ..inference.marginal_learning import prior_energy_ratio
-from .baselines import fit_baselines
-from .calibration import gap_coverage, predictive_checks
-from .code_measures import sparseness, usage
-from .code_plots import plot_embeddings, plot_trajectory
-from .comparison import compare
-from .component_plots import (
+from ..inference.learning.by_marginal_likelihood import prior_energy_ratio
+from .checks.baselines import fit_baselines
+from .checks.calibration import gap_coverage, predictive_checks
+from .checks.comparison import compare
+from .checks.diagnosis import diagnose
+from .checks.map_checks import map_against_posterior, start_sensitivity, typicality
+from .filters.plots import plot_tuning, plot_waveforms
+from .filters.report import report_filters
+from .filters.tuning import fit_power_law, measure_tuning, waveforms_of
+from .listening import denoise_recording, draw_sound, reconstruct
+from .measures.code_measures import sparseness, usage
+from .measures.components import effective_rank
+from .measures.modulation import centres_of_mass, component_modulation, speech_modulation
+from .measures.phones import phone_separation
+from .measures.pitch_criteria import pitch_units
+from .measures.trajectories import roughness
+from .paper.report import reproduce
+from .paper.study import initialisation_study
+from .paper.study_plots import plot_modulation_centres, plot_study
+from .pitch.hearing import pitch_heard
+from .pitch.readout import fit_readout, gross_error
+from .pitch.report import pitch_report
+from .pitch.responses import f0_tuning
+from .pitch.speech import voiced_segments
+from .plots.code_plots import plot_embeddings, plot_trajectory
+from .plots.component_plots import (
     plot_am_units,
     plot_density_components,
     plot_learning_curves,
     plot_sparse_components,
 )
-from .components import effective_rank
-from .diagnosis import diagnose
-from .f0_hearing import pitch_heard
-from .f0_readout import fit_readout, gross_error
-from .f0_report import pitch_report
-from .f0_responses import f0_tuning
-from .f0_speech import voiced_segments
-from .filter_measures import fit_power_law, measure_tuning, waveforms_of
-from .filter_plots import plot_tuning, plot_waveforms
-from .filter_report import report_filters
-from .listening import denoise_recording, draw_sound, reconstruct
-from .map_checks import map_against_posterior, start_sensitivity, typicality
-from .modulation import centres_of_mass, component_modulation, speech_modulation
-from .phones import phone_separation
-from .pitch_criteria import pitch_units
-from .posterior_plots import plot_marginals, plot_start_sensitivity
-from .replication import reproduce
-from .study import initialisation_study
-from .study_plots import plot_modulation_centres, plot_study
-from .trajectories import roughness
+from .plots.posterior_plots import plot_marginals, plot_start_sensitivity
 
 __all__ = [
     "centres_of_mass",

@@ -6,7 +6,7 @@ from numpyro import handlers
 from numpyro.infer import Predictive
 
 from ..inference import denoise, encode
-from ..inference.checks import check_range
+from ..inference.arguments import check_range
 from ..models import FittedModel
 from ..sound import Audio, Segments
 from ..sound.segments import overlap_add

@@ -21,8 +21,8 @@ from picard.densities import Tanh
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
-from denscomp.inference.ica import SMOOTHING, fit_sources, learn_basis
-from denscomp.inference.ica_fitting import LinearSettings
+from denscomp.inference.learning.ica import SMOOTHING, fit_sources, learn_basis
+from denscomp.inference.learning.ica_fitting import LinearSettings
 from denscomp.models.linear_fitted import log_density
 
 SEGMENTS = 20_000

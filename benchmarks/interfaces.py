@@ -21,8 +21,8 @@ import soundfile
 from common import arguments, draw, table, timed
 
 from denscomp import analysis, inference, sound
-from denscomp.inference.solvers import solve_u, solve_v
-from denscomp.inference.starts import initial_v
+from denscomp.inference.coding.optima import solve_u, solve_v
+from denscomp.inference.coding.starts import initial_v
 from denscomp.models import FittedModel, load_pretrained
 from denscomp.sound.files import find_audio
 

@@ -10,10 +10,10 @@ import numpyro.distributions as dist
 from common import arguments, draw, table
 
 from denscomp import analysis
-from denscomp.analysis.comparison import snr_db
+from denscomp.analysis.checks.comparison import snr_db
 from denscomp.analysis.listening import overlapping_segments
 from denscomp.inference import adapt_gist, denoise, encode, fit
-from denscomp.inference.restoration import whitened_noise
+from denscomp.inference.posterior.denoising import whitened_noise
 from denscomp.models import FittedModel, load_pretrained
 from denscomp.sound import Segments, resynthesise, track_f0
 

@@ -24,14 +24,19 @@ from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.reparam import TransformReparam
 from sklearn.decomposition import MiniBatchDictionaryLearning
 
-from denscomp.analysis.diagnosis import quiet_to_loud
+from denscomp.analysis.checks.diagnosis import quiet_to_loud
 from denscomp.inference import encode, initial_values, sample_posterior
-from denscomp.inference.dictionary import BasisLearning
-from denscomp.inference.flat import PRIORS, THRESHOLD, flat_weights
-from denscomp.inference.mixing import ess_and_r_hat
-from denscomp.inference.solvers import first_u, solve_u, solve_v
-from denscomp.inference.stages import density_energy, density_stage, sparse_energy, sparse_stage
-from denscomp.inference.threads import one_blas_thread
+from denscomp.inference.coding.flat import PRIORS, THRESHOLD, flat_weights
+from denscomp.inference.coding.optima import first_u, solve_u, solve_v
+from denscomp.inference.coding.stages import (
+    density_energy,
+    density_stage,
+    sparse_energy,
+    sparse_stage,
+)
+from denscomp.inference.learning.basis import BasisLearning
+from denscomp.inference.posterior.diagnostics import ess_and_r_hat
+from denscomp.inference.runtime.threads import one_blas_thread
 from denscomp.models import FittedModel, load_pretrained
 from denscomp.sound import Segments
 

@@ -10,9 +10,10 @@ from common import arguments, draw, table, timed
 from numpyro import handlers
 from numpyro.infer import Predictive
 
-from denscomp.analysis.diagnosis import quiet_to_loud
-from denscomp.inference import ConvergenceWarning, convergence, denoise, gibbs, sample_posterior
-from denscomp.inference.evidence import TEMPERATURES, anneal_segments
+from denscomp.analysis.checks.diagnosis import quiet_to_loud
+from denscomp.inference import ConvergenceWarning, convergence, denoise, sample_posterior
+from denscomp.inference.posterior import gibbs
+from denscomp.inference.posterior.evidence import TEMPERATURES, anneal_segments
 from denscomp.models import FittedModel, GeneralizedGaussian, load_pretrained
 from denscomp.sound import Segments
 

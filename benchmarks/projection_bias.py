@@ -7,9 +7,9 @@ import numpy as np
 from common import table
 from scipy.stats import ortho_group
 
-from denscomp.analysis.components import matched_cosines
+from denscomp.analysis.measures.components import matched_cosines
 from denscomp.inference import fit
-from denscomp.inference.fitting import with_random_B
+from denscomp.inference.learning.phases import with_random_B
 from denscomp.sound import FrontEnd
 
 LAGS, DENSITY, COUNT = 32, 4, 20_000

@@ -42,7 +42,7 @@ def filters(
     """
     ensembles = _by_name([_ensemble(text) for text in audio])
     mixtures = [_by_name([_weight(part) for part in text.split(",")]) for text in mix or []]
-    from ..analysis.filter_report import report_filters
+    from ..analysis.filters.report import report_filters
 
     page = report_filters(
         ensembles,

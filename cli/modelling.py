@@ -148,7 +148,7 @@ def compare(
 
     fitted = {name: shared.open_model(name) for name in models}
     first = fitted[models[0]]
-    analysis.comparison.check_comparable(fitted)
+    analysis.checks.comparison.check_comparable(fitted)
     recordings = first.front_end.open(on, channel=channel)  # Before the baselines' long fit.
     table = analysis.compare(
         fitted,

@@ -22,7 +22,7 @@ def pitch(
     channel: shared.Channel = None,
 ) -> None:
     """Read f0 from a model's code of speech, and test it on the classic pitch stimuli."""
-    from ..analysis.f0_report import pitch_report
+    from ..analysis.pitch.report import pitch_report
 
     fitted = shared.open_model(model)
     echo(

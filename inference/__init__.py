@@ -1,17 +1,17 @@
 """Starts, MAP codes, learning, posteriors and evidence."""
 
-from .code_files import encode_files
-from .component_posterior import sample_components
-from .encoding import encode
-from .evidence import log_marginal_likelihood
-from .fitting import fit
-from .gist_learning import adapt_gist
-from .ica_fitting import fit_linear
-from .mixing import ConvergenceWarning, convergence
-from .posterior import sample_posterior
-from .restoration import denoise
-from .settings import Settings
-from .starts import initial_values
+from .coding.code_files import encode_files
+from .coding.encoding import encode
+from .coding.starts import initial_values
+from .learning.gist_pathway import adapt_gist
+from .learning.ica_fitting import fit_linear
+from .learning.phases import fit
+from .learning.settings import Settings
+from .posterior.components import sample_components
+from .posterior.denoising import denoise
+from .posterior.diagnostics import ConvergenceWarning, convergence
+from .posterior.evidence import log_marginal_likelihood
+from .posterior.sampling import sample_posterior
 
 __all__ = [
     "ConvergenceWarning",

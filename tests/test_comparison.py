@@ -12,13 +12,14 @@ from numpyro.infer import Predictive
 from sklearn.mixture import GaussianMixture as PeerMixture
 
 from denscomp import analysis
-from denscomp.analysis.baselines import fit_mixture, fit_scale_mixture
-from denscomp.analysis.comparison import rank, snr_db
-from denscomp.analysis.uncertainty import clustered_standard_error
-from denscomp.inference import Settings, approximation, denoise, encode, fit
-from denscomp.inference.compilation import double_precision
-from denscomp.inference.corpus import load_corpus
-from denscomp.inference.marginal_learning import Parameters, evidence_gradient
+from denscomp.analysis.checks.baselines import fit_mixture, fit_scale_mixture
+from denscomp.analysis.checks.comparison import rank, snr_db
+from denscomp.analysis.measures.uncertainty import clustered_standard_error
+from denscomp.inference import Settings, denoise, encode, fit
+from denscomp.inference.learning.by_marginal_likelihood import Parameters, evidence_gradient
+from denscomp.inference.learning.corpus import load_corpus
+from denscomp.inference.posterior import approximation
+from denscomp.inference.runtime.compilation import double_precision
 from denscomp.models import load_pretrained
 from denscomp.sound import InputError, sample_folder
 

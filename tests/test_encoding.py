@@ -13,8 +13,10 @@ from numpyro.infer import init_to_value
 from numpyro.infer.util import initialize_model
 from sporco.admm.bpdn import BPDN
 
-from denscomp.inference import active_set, encode, initial_values, interior_point, solvers
-from denscomp.inference.stages import density_energy, sparse_energy
+from denscomp.inference import encode, initial_values
+from denscomp.inference.coding import optima
+from denscomp.inference.coding.stages import density_energy, sparse_energy
+from denscomp.inference.solvers import active_set, interior_point
 from denscomp.models import GeneralizedGaussian, load_pretrained
 from denscomp.sound import InputError
 
@@ -112,7 +114,7 @@ def test_u_is_optimal_under_any_dictionary(made_up, seed, likeness, loudness):
         np.float32(rng.normal(size=(4, 2))),
     )
     for row, v_row, u in zip(
-        x, v, solvers.solve_u(model.weights, model.priors, x, v).code, strict=True
+        x, v, optima.solve_u(model.weights, model.priors, x, v).code, strict=True
     ):
         best, gap, _ = interior_point.solve_lasso(
             model.A / np.float64(0.1), row / np.float64(0.1), np.exp(model.B @ v_row), 1e-3
@@ -134,7 +136,7 @@ def test_the_interior_point_finishes_what_the_active_set_cannot(pretrained, spre
 def test_autodelta_and_the_tuned_path_agree(pretrained, spread):
     tuned, svi = (encode(pretrained, spread[:7], method=method) for method in ("auto", "svi"))
     given = pretrained.weights, pretrained.priors, spread.x[:7]
-    best_u = solvers.solve_u(*given, svi.v.values).code
+    best_u = optima.solve_u(*given, svi.v.values).code
     assert svi.converged.all()
     np.testing.assert_allclose(
         density_energy(*given, svi.v.values), density_energy(*given, tuned.v.values), atol=0.01
@@ -239,7 +241,7 @@ def test_conjugate_gradient_keeps_pace_with_scipys(pretrained, speech):
 
 
 def test_too_few_steps_are_reported(small, sentence, monkeypatch):
-    monkeypatch.setattr(solvers, "_ADAM_ROUNDS", [1, 2, 3])
+    monkeypatch.setattr(optima, "_ADAM_ROUNDS", [1, 2, 3])
     assert not encode(small, small.segments(sentence)[300:310], method="svi").converged.any()
 
 

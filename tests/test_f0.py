@@ -5,11 +5,15 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from denscomp.analysis import f0_hearing, f0_responses
-from denscomp.analysis.f0_estimators import tuned_readout, tuned_yin, yin
-from denscomp.analysis.f0_readout import Estimator, fit_readout, gross_error
-from denscomp.analysis.f0_responses import count_invariant, stimulus_segments, summarise_responses
-from denscomp.analysis.f0_speech import Voiced, f0_errors, split_utterances, voiced_segments
+from denscomp.analysis.pitch import hearing
+from denscomp.analysis.pitch.estimators import tuned_readout, tuned_yin, yin
+from denscomp.analysis.pitch.readout import Estimator, fit_readout, gross_error
+from denscomp.analysis.pitch.responses import (
+    count_invariant,
+    stimulus_segments,
+    summarise_responses,
+)
+from denscomp.analysis.pitch.speech import Voiced, f0_errors, split_utterances, voiced_segments
 from denscomp.cli.pitch import pitch
 from denscomp.sound import InputError, sample_folder
 from denscomp.sound.resynthesis import resynthesise, track_f0
@@ -76,7 +80,7 @@ def test_tuning_tells_an_invariant_component_from_others(rng):
 
 def test_yin_hears_the_residue_and_its_shift_but_not_the_octave_of_alternating_phase(pretrained):
     stimuli = ["missing fundamental", "shifted up", "shifted down", "unresolved, alternating phase"]
-    heard = f0_hearing.pitch_heard(
+    heard = hearing.pitch_heard(
         pretrained, {"YIN": Estimator(yin, "")}, stimuli=stimuli, f0s=np.array([125, 160])
     ).sel(estimator="YIN")
     np.testing.assert_allclose(heard.median_ratio, [1, 1.05, 0.95, 1], atol=0.01)
@@ -126,7 +130,7 @@ def test_the_command_reports_on_a_model_of_another_size(pretrained, tmp_path, mo
     results = json.loads((tmp_path / "results.json").read_text())
     assert len(results["tuning"]["best_f0"]) == 5
     assert len(results["errors"]["test"]["gross_error"]) == 10
-    assert (tmp_path / "report.html").read_text().count("<audio") == 2 + len(f0_hearing.LISTENERS)
+    assert (tmp_path / "report.html").read_text().count("<audio") == 2 + len(hearing.LISTENERS)
 
 
 def test_the_command_refuses_speech_that_cannot_be_kept_apart(sentence, tmp_path):

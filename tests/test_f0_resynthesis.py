@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from denscomp.analysis.f0_speech import voiced_segments
+from denscomp.analysis.pitch.speech import voiced_segments
 from denscomp.sound import InputError
 from denscomp.sound.resynthesis import Utterance, resynthesise, track_f0
 from denscomp.sound.stimuli import stimulus

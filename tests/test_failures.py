@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from denscomp.inference.tasks import run_tasks
+from denscomp.inference.runtime.tasks import run_tasks
 from denscomp.models import load
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals and file size limits")

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from denscomp.analysis.filter_claims import ROLES, cost_claim, distance_to_nerve, tuning_claims
-from denscomp.analysis.filter_costs import QUANTISER_STEP, coding_costs, standard_bases
-from denscomp.analysis.filter_measures import (
+from denscomp.analysis.filters.claims import ROLES, cost_claim, distance_to_nerve, tuning_claims
+from denscomp.analysis.filters.costs import QUANTISER_STEP, coding_costs, standard_bases
+from denscomp.analysis.filters.tuning import (
     CAT_NERVE,
     PowerLaw,
     fit_power_law,
     measure_tuning,
     waveforms_of,
 )
-from denscomp.inference.ica_ensembles import draw_corpus
+from denscomp.inference.learning.ica_ensembles import draw_corpus
 from denscomp.models.linear_fitted import LinearModel
 from denscomp.sound import FrontEnd, InputError
 

@@ -10,8 +10,8 @@ from picard import picard
 from sklearn.decomposition import FastICA
 
 from denscomp.inference import fit
-from denscomp.inference.ica import fit_sources, gradients, learn_basis
-from denscomp.inference.ica_fitting import LinearSettings, fit_linear, fit_linear_corpus
+from denscomp.inference.learning.ica import fit_sources, gradients, learn_basis
+from denscomp.inference.learning.ica_fitting import LinearSettings, fit_linear, fit_linear_corpus
 from denscomp.models import load
 from denscomp.models.linear import linear_model
 from denscomp.models.linear_fitted import load_linear, log_density

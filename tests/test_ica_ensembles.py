@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from denscomp.inference.ica_ensembles import DITHER, draw_corpus, shares
+from denscomp.inference.learning.ica_ensembles import DITHER, draw_corpus, shares
 from denscomp.sound import FrontEnd, InputError
 
 RATE = 8000

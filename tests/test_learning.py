@@ -6,12 +6,13 @@ import pytest
 from scipy.stats import ortho_group
 
 from denscomp.analysis import effective_rank, usage
-from denscomp.analysis.components import directions, matched_cosines
-from denscomp.analysis.paper_findings import model_summary
-from denscomp.inference import Settings, encode, fit, training
-from denscomp.inference.dictionary import BasisLearning, update_columns
-from denscomp.inference.fitting import with_random_B
-from denscomp.inference.learning import WeightLearning
+from denscomp.analysis.measures.components import directions, matched_cosines
+from denscomp.analysis.paper.findings import model_summary
+from denscomp.inference import Settings, encode, fit
+from denscomp.inference.learning import trainer
+from denscomp.inference.learning.basis import BasisLearning, update_columns
+from denscomp.inference.learning.by_map import WeightLearning
+from denscomp.inference.learning.phases import with_random_B
 from denscomp.models import Priors, load
 from denscomp.sound import InputError, sample_folder
 
@@ -103,7 +104,7 @@ def test_a_stopped_fit_resumes_to_the_same_result(
             raise KeyboardInterrupt
         return original(self, state, first, *rest)
 
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(phase, "advance", stop_once)
     options = {"output": tmp_path / "model.nc", "progress": False} | small_settings
     with pytest.raises(KeyboardInterrupt):

@@ -8,13 +8,13 @@ import soundsig.sound
 import xarray as xr
 
 from denscomp import analysis
-from denscomp.analysis.code_measures import stability
-from denscomp.analysis.components import directions, redundancy, time_frequency_extent
-from denscomp.analysis.modulation import modulation_spectrum, spectrograms
-from denscomp.analysis.paper_claims import gist_claim
-from denscomp.analysis.pitch_criteria import KINDS, classify, smoothness_modes, surrogates
-from denscomp.analysis.planted import PLANTED, planted_outcomes
-from denscomp.analysis.study import PAPER_STARTS
+from denscomp.analysis.measures.code_measures import stability
+from denscomp.analysis.measures.components import directions, redundancy, time_frequency_extent
+from denscomp.analysis.measures.modulation import modulation_spectrum, spectrograms
+from denscomp.analysis.measures.pitch_criteria import KINDS, classify, smoothness_modes, surrogates
+from denscomp.analysis.paper.claims import gist_claim
+from denscomp.analysis.paper.planted import PLANTED, planted_outcomes
+from denscomp.analysis.paper.study import PAPER_STARTS
 from denscomp.sound import InputError, sample_folder
 
 RATE = 8000

@@ -16,8 +16,8 @@ from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 from numpyro.infer.autoguide import AutoNormal
 from numpyro.infer.util import log_density
 
-from denscomp.inference.compilation import compiled
-from denscomp.inference.learning import Codes, Plan, learning_model
+from denscomp.inference.learning.by_map import Codes, Plan, learning_model
+from denscomp.inference.runtime.compilation import compiled
 from denscomp.models import GeneralizedGaussian, Priors, hierarchical_model
 from denscomp.models.families import parse_prior
 from denscomp.models.fitted import Weights

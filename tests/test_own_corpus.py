@@ -8,7 +8,7 @@ import soxr
 import xarray as xr
 
 from denscomp.inference import Settings, encode, fit
-from denscomp.inference.corpus import load_corpus
+from denscomp.inference.learning.corpus import load_corpus
 from denscomp.models import load
 from denscomp.sound import read_labels
 

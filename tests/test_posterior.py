@@ -23,9 +23,9 @@ from denscomp.inference import (
     sample_components,
     sample_posterior,
 )
-from denscomp.inference.evidence import anneal_segments
-from denscomp.inference.mixing import ess_and_r_hat, pareto_k
-from denscomp.inference.threads import side_by_side
+from denscomp.inference.posterior.diagnostics import ess_and_r_hat, pareto_k
+from denscomp.inference.posterior.evidence import anneal_segments
+from denscomp.inference.runtime.threads import side_by_side
 from denscomp.sound import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from denscomp.inference import Settings, encode
-from denscomp.inference.corpus import load_corpus
+from denscomp.inference.learning.corpus import load_corpus
 from denscomp.sound import FrontEnd, InputError, sample_folder
 from denscomp.sound.whitening import fit_whitening
 

@@ -1,0 +1,144 @@
+"""Gaussian mixtures that a hierarchical model has to beat."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.special import logsumexp, softmax
+from sklearn.cluster import KMeans
+from tqdm import trange
+
+from ...inference.learning.corpus import Corpus, load_corpus
+from ...inference.learning.phases import fit_corpus, resolve_settings
+from ...inference.posterior.denoising import whitened_noise
+from ...inference.runtime.batches import in_batches
+from ...inference.runtime.compilation import compiled
+from ...models import FittedModel, Priors
+from ...sound import Audio, Segments
+
+MIXTURE_COMPONENTS = 64
+MIXTURE_ITERATIONS = 20
+SCALES = 256
+PSEUDO_SEGMENTS = 20
+MARGINAL_STEPS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianMixture:
+    """Zero-mean Gaussians over whitened segments."""
+
+    whitening: Float[np.ndarray, "lag lag"]
+    log_weights: Float[np.ndarray, " component"]
+    covariances: Float[np.ndarray, "component lag lag"]
+
+    @classmethod
+    def white(cls, whitening: np.ndarray) -> Self:
+        """The Gaussian of the training data, which its whitening makes standard."""
+        return cls(whitening, np.zeros(1), np.eye(len(whitening))[None])
+
+    def log_joint(self, x: np.ndarray) -> Float[np.ndarray, "segment component"]:
+        inverse_roots = np.linalg.inv(np.linalg.cholesky(self.covariances))
+        constants = np.log(np.einsum("kii->ki", inverse_roots) / np.sqrt(2 * np.pi)).sum(axis=1)
+        distances = in_batches(partial(_distances, jnp.float32(inverse_roots)), x, size=512)
+        return self.log_weights + constants - distances / 2
+
+    def log_likelihood(self, segments: Segments) -> np.ndarray:
+        """In nats, as a density of the waveform before whitening."""
+        joint = self.log_joint(segments.whitened_by(self.whitening).x)
+        return logsumexp(joint, axis=1) + np.linalg.slogdet(self.whitening.astype(float))[1]
+
+    def denoise(self, segments: Segments, noise_rms: float) -> np.ndarray:
+        """The posterior mean of the whitened x, under white noise on the scaled waveform."""
+        x, noise = segments.whitened_by(self.whitening).x, whitened_noise(self.whitening, noise_rms)
+        noisy = replace(self, covariances=self.covariances + noise)
+        estimates = x @ np.linalg.solve(noisy.covariances, self.covariances)
+        return np.einsum("nk,knl->nl", softmax(noisy.log_joint(x), axis=1), estimates)
+
+
+def fit_baselines(
+    audio: Audio,
+    like: FittedModel,
+    *,
+    channel: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    **settings: Any,
+) -> dict[str, FittedModel | GaussianMixture]:
+    """Learn the baselines of `compare` from training audio, at the rate and window of `like`.
+
+    Flat sparse coding gets its own A, and its scales and noise by marginal likelihood. `settings`
+    apply to it.
+    """
+    defaults = {"n_density": 0, "seed": seed, "joint_steps": 0, "marginal_steps": MARGINAL_STEPS}
+    chosen = resolve_settings(defaults | settings, like)
+    corpus = load_corpus(audio, chosen, channel=channel)
+    single = _covariance(corpus.train.x, np.ones(len(corpus.train)))
+    mixture = fit_mixture(corpus, MIXTURE_COMPONENTS, seed, progress)
+    return {
+        "Gaussian": GaussianMixture(corpus.front_end.whitening, np.zeros(1), single[None]),
+        "Gaussian scale mixture": fit_scale_mixture(corpus),
+        f"mixture of {len(mixture.log_weights)} Gaussians": mixture,
+        "flat sparse coding": fit_corpus(corpus, chosen, Priors(), progress=progress),
+    }
+
+
+def fit_scale_mixture(corpus: Corpus) -> GaussianMixture:
+    """One covariance at many scales. Tyler's estimator gives its shape, whatever the scales."""
+    x = corpus.train.x
+    shape = np.eye(x.shape[1])
+    for _ in range(10):
+        power = np.einsum("nl,nl->n", x @ np.linalg.inv(shape).astype("f4"), x) / x.shape[1]
+        shape = _covariance(x, 1 / power) * np.mean(1 / power)
+    power = np.einsum("nl,nl->n", x @ np.linalg.inv(shape).astype("f4"), x) / x.shape[1]
+    # A segment fixes its variance to about 10%, so the grid of scales must be as fine.
+    counts, edges = np.histogram(np.log(power), SCALES)
+    scales = np.exp((edges[1:] + edges[:-1]) / 2)
+    weights = (counts + 1) / (counts + 1).sum()
+    return GaussianMixture(
+        corpus.front_end.whitening, np.log(weights), scales[:, None, None] * shape
+    )
+
+
+def fit_mixture(
+    corpus: Corpus, size: int, seed: int = 0, progress: bool = False
+) -> GaussianMixture:
+    """EM from clusters of the log spectrum, stopped where the held-out likelihood is best.
+
+    scikit-learn's mixture adds one constant to every covariance, which cannot suit levels that span
+    60 dB. Here each is shrunk towards its own mean variance.
+    """
+    x, whitening = corpus.train.x, corpus.front_end.whitening
+    size = max(min(size, len(x) // (2 * x.shape[1])), 1)
+    frames = corpus.train.context.reshape(len(x), corpus.front_end.context_frames, -1)
+    labels = KMeans(size, random_state=seed).fit_predict(frames[:, frames.shape[1] // 2])
+    shares = np.eye(size, dtype="f4")[labels]
+    best: tuple[float, Any] = -np.inf, None
+    for _ in trange(MIXTURE_ITERATIONS, desc="mixture", disable=not progress):
+        counts, covariances = shares.sum(axis=0), []
+        for share in shares.T[counts >= 1]:
+            rows = np.flatnonzero(share > 1e-3)  # In so many dimensions, nearly all shares are 0.
+            own = _covariance(x[rows], share[rows])
+            pull = PSEUDO_SEGMENTS / (PSEUDO_SEGMENTS + share.sum()) ** 1.5
+            covariances.append(own + pull * np.diag(own).mean() * np.eye(len(own)))
+        log_weights = np.log(counts[counts >= 1] / len(x))
+        mixture = GaussianMixture(whitening, log_weights, np.array(covariances))
+        best = max(
+            best, (mixture.log_likelihood(corpus.held_out).mean(), mixture), key=lambda b: b[0]
+        )
+        shares = softmax(mixture.log_joint(x), axis=1).astype("f4")
+    return best[1]
+
+
+def _covariance(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    weighted = x * np.sqrt(weights / weights.sum(), dtype="f4")[:, None]
+    covariance = (weighted.T @ weighted).astype(float)
+    return covariance + 1e-6 * np.diag(covariance).mean() * np.eye(len(covariance))
+
+
+@compiled()
+def _distances(inverse_roots: Array, x: Array) -> Array:
+    return jax.lax.map(lambda root: ((x @ root.T) ** 2).sum(axis=1), inverse_roots).T

@@ -1,0 +1,261 @@
+"""MAP against the posterior, as one report."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+import xarray as xr
+
+from ...inference import ConvergenceWarning, convergence, encode, sample_posterior
+from ...inference.arguments import check_range
+from ...inference.learning.by_marginal_likelihood import prior_energy_ratio
+from ...models import FittedModel
+from ...models.families import summarise
+from ...models.outputs import check_writable, write_netcdf
+from ...sound import Audio, Segments
+from ...sound.segments import thinned
+from ..plots import posterior_plots as plots
+from ..reports.page import Report
+from .calibration import gap_coverage, predictive_checks
+from .map_checks import map_against_posterior, posterior_difference, start_sensitivity, typicality
+
+CHAIN_STARTS = ("gist", "gist", "random:1.0", "random:1.0")
+POOL = 1024
+GAP_SEGMENTS = 128
+
+
+def diagnose(
+    model: FittedModel,
+    audio: Audio,
+    folder: str | os.PathLike,
+    *,
+    n_segments: int = 8,
+    draws: int = 1000,
+    heavy_tails: bool = True,
+    level: float | None = None,
+    channel: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Path:
+    """Write `posterior.nc`, `report.html` and `results.json`. Return the report's path.
+
+    The segments run from the quietest of the audio to the loudest. With `heavy_tails`, the study of
+    starts is repeated under a Student-t on v, for which eq. 14 is not convex.
+    """
+    check_range("n_segments", n_segments, 1, POOL)
+    check_range("the model's n_density", model.n_density, 1)
+    model.priors.check_modes()
+    report = Report("MAP against the posterior", folder)
+    check_writable(Path(folder) / "posterior.nc")
+    pool = model.front_end.draw(model.front_end.open(audio, level=level, channel=channel), POOL)
+    pool = pool[~pool.silent]
+    segments = quiet_to_loud(pool, n_segments)
+    options: dict[str, Any] = {"draws": draws, "seed": seed, "progress": progress}
+
+    models = {summarise(model.priors.v): model}
+    if heavy_tails and not isinstance(model.priors.v, dist.StudentT):
+        heavy = model.with_priors(v=dist.StudentT(3.0))
+        models[summarise(heavy.priors.v)] = heavy
+    posteriors = {
+        name: sample_posterior(m, segments, init=CHAIN_STARTS, **options)
+        for name, m in models.items()
+    }
+    posterior = next(iter(posteriors.values()))
+    report.text(f"{len(segments)} segments, from quiet to loud, under {model.priors!r}.")
+    results = {
+        "map": _map(report, model, segments, posterior),
+        "starts": _starts(report, models, segments, posteriors),
+        "variational": _variational(report, model, segments, posterior, options),
+        "predictive": _predictive(report, model, pool, posterior),
+        "typicality": _typicality(report, model, pool),
+    }
+    write_netcdf(Path(folder) / "posterior.nc", posterior)
+    return report.write(results)
+
+
+def quiet_to_loud(segments: Segments, count: int) -> Segments:
+    """Segments evenly spaced in the order of their level, with both ends."""
+    places = np.linspace(0, len(segments) - 1, count) if count > 1 else [len(segments) // 2]
+    return segments[np.argsort(segments.rms)[np.unique(np.rint(places).astype(int))]]
+
+
+def _map(report: Report, model: FittedModel, segments: Segments, posterior: xr.DataTree) -> dict:
+    codes = encode(model, segments)
+    checks = {site: map_against_posterior(codes, posterior, site) for site in "vu"}
+    report.heading("Where the MAP lies")
+    report.figure(
+        "marginals",
+        plots.plot_marginals(codes, posterior),
+        "The MAP v comes from the projection Aᵀx, which overstates u and ignores the noise. So it "
+        "need not lie near the posterior's centre, least of all in segments under the noise.",
+    )
+    quantiles = {site: check["quantile"] for site, check in checks.items()}
+    report.figure(
+        "quantiles",
+        plots.plot_histograms({"quantile of the MAP in its marginal": quantiles}, (0, 1)),
+        "A MAP at the centre of every marginal would give one peak at 0.5. Peaks at the ends are "
+        "coefficients that the posterior rules out.",
+    )
+    summary = {
+        site: {
+            "inside the 90% interval": float((abs(check["quantile"] - 0.5) <= 0.45).mean()),
+            "zero in the MAP": float(check.zero.mean()),
+            "of those zeros, supported": float(check.supported.where(check.zero).mean()),
+            "of the rest, zero also supported": float(check.supported.where(~check.zero).mean()),
+        }
+        for site, check in checks.items()
+    }
+    report.table(
+        ["", *summary["v"]],
+        [
+            [site, *(f"{s:.0%}" if s == s else "none" for s in row.values())]
+            for site, row in summary.items()
+        ],
+        "The posterior supports a zero if its central 90% interval holds it.",
+    )
+    return summary
+
+
+def _starts(
+    report: Report,
+    models: dict[str, FittedModel],
+    segments: Segments,
+    posteriors: dict[str, xr.DataTree],
+) -> dict:
+    spreads = {name: start_sensitivity(models[name], segments, p) for name, p in posteriors.items()}
+    report.heading("Does the start matter?")
+    report.figure(
+        "start_sensitivity",
+        plots.plot_start_sensitivity(spreads),
+        "The spread of the MAP v over six starts. Under the dotted line, the start matters less "
+        "than the uncertainty that the data leave anyway. Thin lines are single segments.",
+    )
+    rows, results = [], {}
+    for name, posterior in posteriors.items():
+        mixing = convergence(posterior)
+        gist, random = (
+            posterior.match("/posterior").isel(chain=chains) for chains in ([0, 1], [2, 3])
+        )
+        shifts = abs(posterior_difference(random, gist)["shift"]).max("density_component").values
+        results[name] = {"spread": spreads[name].values, "chain_shift": shifts, "mixing": mixing}
+        for index, shift in enumerate(shifts):
+            own = mixing.isel(segment=index)
+            rows.append(
+                [
+                    name,
+                    index,
+                    f"{segments.rms[index]:.2g}",
+                    f"{own.ess.min():.0f}",
+                    f"{own.r_hat.max():.3f}",
+                    f"{own.divergent:.1%}",
+                    f"{shift:.2f}",
+                ]
+            )
+    report.table(
+        [
+            "Prior on v",
+            "Segment",
+            "RMS",
+            "Least ESS",
+            "Largest R-hat",
+            "Divergent",
+            "Largest shift",
+        ],
+        rows,
+        "Two chains start from the gist, and two at random. They agree if R-hat is near 1. "
+        "The shift between their means of v is in posterior standard deviations.",
+    )
+    return results
+
+
+def _variational(
+    report: Report, model: FittedModel, segments: Segments, posterior: xr.DataTree, options: dict
+) -> dict:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The table has k.
+        fits = {
+            m: sample_posterior(model, segments, method=m, **options)
+            for m in ("mean-field", "full-rank")
+        }  # type: ignore[arg-type]
+    differences = {method: posterior_difference(fit, posterior) for method, fit in fits.items()}
+    panels = {
+        "shift of the mean (sampled standard deviations)": {
+            m: abs(d["shift"]) for m, d in differences.items()
+        },
+        "standard deviation, over the sampled one": {m: d.width for m, d in differences.items()},
+    }
+    report.heading("Variational posteriors against sampling")
+    report.figure(
+        "variational",
+        plots.plot_histograms(panels, (0, 1.5)),
+        "Over all v. An exact posterior would have its shifts near 0 and its widths near 1.",
+    )
+    results = {
+        method: {
+            "median shift": float(abs(differences[method]["shift"]).median()),
+            "median width": float(differences[method].width.median()),
+            "least Pareto k": float(fit["sample_stats"]["pareto_k"].min()),
+            "largest Pareto k": float(fit["sample_stats"]["pareto_k"].max()),
+        }
+        for method, fit in fits.items()
+    }
+    report.table(
+        ["", *results["mean-field"]],
+        [[method, *(f"{value:.2f}" for value in row.values())] for method, row in results.items()],
+        "Over a Pareto k of 0.7, reweighting cannot repair the joint posterior.",
+    )
+    return results
+
+
+def _predictive(report: Report, model: FittedModel, pool: Segments, posterior: xr.DataTree) -> dict:
+    checks = predictive_checks(posterior)
+    energy = checks.sel(statistic="energy (dB)")
+    results = {
+        "prior_energy_ratio": prior_energy_ratio(model, pool),
+        "replicate_energy_ratio": float(10 ** ((energy["median"] - energy.observed).median() / 10)),
+        "gap_coverage": gap_coverage(model, thinned(pool, GAP_SEGMENTS)),
+    }
+    report.heading("Predictive checks")
+    report.figure(
+        "predictive",
+        plots.plot_predictive_checks(checks),
+        "Replicates keep the posterior's v, and redraw u and the noise. A model that fits has its "
+        "segments on the line. One whose noise exceeds a quiet segment cannot.",
+    )
+    report.table(
+        ["Check", "Found", "If calibrated"],
+        [
+            [
+                "Median energy of prior draws, over the audio's",
+                f"{results['prior_energy_ratio']:.3g}",
+                1,
+            ],
+            [
+                "Energy of replicates, over their segment's",
+                f"{results['replicate_energy_ratio']:.3g}",
+                1,
+            ],
+            ["Masked samples inside their 90% interval", f"{results['gap_coverage']:.0%}", "90%"],
+        ],
+    )
+    return results | {"checks": checks}
+
+
+def _typicality(report: Report, model: FittedModel, pool: Segments) -> dict:
+    percentiles = typicality(model, pool)
+    results = {
+        str(name): {"median": float(p.median()), "beyond": float((abs(p - 50) > 49).mean())}
+        for name, p in percentiles.items()
+    }
+    report.heading("Is this audio like the training data?")
+    sets = {"level": percentiles.level_db, "misfit (eq. 14, less the level)": percentiles.misfit}
+    report.figure(
+        "typicality",
+        plots.plot_histograms({"percentile among the training speakers' segments": sets}, (0, 100)),
+        "Typical audio gives flat histograms, with 2% of its segments beyond the 1st and 99th "
+        f"percentiles. Here that share is {results['level_db']['beyond']:.0%} in level, and "
+        f"{results['misfit']['beyond']:.0%} in misfit.",
+    )
+    return results

@@ -1,0 +1,1 @@
+"""The replication of Bumbacher & Ming's claims."""

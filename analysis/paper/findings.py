@@ -1,0 +1,240 @@
+"""Run the replication's fits, and take its measurements."""
+
+from dataclasses import dataclass, replace
+from itertools import chain, islice, product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpyro.distributions as dist
+import xarray as xr
+
+from ...inference.coding.encoding import converged_v, density_objective
+from ...inference.learning.gist_pathway import principal_components
+from ...inference.runtime.tasks import run_tasks
+from ...models import FittedModel, Priors
+from ...sound import Audio, InputError, Segments
+from ...sound.recordings import Recording
+from ...sound.segments import thinned
+from ..measures.code_measures import stability, usage
+from ..measures.components import directions, effective_rank
+from ..measures.modulation import (
+    BANDWIDTH_HZ,
+    centres_of_mass,
+    component_modulation,
+    speech_modulation,
+)
+from ..measures.phones import phone_separation
+from ..measures.pitch_criteria import pitch_units
+from ..measures.trajectories import code_roughness, sliding_excerpt
+from .noise_control import learn_on_noise
+from .planted import planted_outcomes
+from .study import CONTROL_STARTS, PAPER_STARTS, Arm, Outcome, Source, learn_bases, run_arms
+
+GIST = PAPER_STARTS[0]
+MOST_LABELLED_FILES = 200
+CONTEXT_FRAMES = (5, 9, 15, 21)
+# The weight decay of eq. 25 is 1 / (σ_B² · segments_per_prior). The default is 0.05.
+DECAYS = (0.0125, 0.2, 0.5)
+
+
+class Extent(NamedTuple):
+    """How much of the study is run."""
+
+    seeds: int
+    starts: tuple[str, ...]
+    budgets: tuple[int | None, ...]
+    settings: dict[str, Any]
+    excerpts: int
+    left_out: str
+
+
+EXTENTS = {
+    "quick": Extent(
+        1,
+        PAPER_STARTS,
+        (3,),
+        {"steps": 600, "n_segments": 50_000},
+        2,
+        "two of the three seeds, the budgets of 10 and convergence, the control starts, the "
+        "printed eq. 25, other weight decays and the noise controls; and its fits are short",
+    ),
+    "default": Extent(
+        1,
+        PAPER_STARTS + CONTROL_STARTS,
+        (3,),
+        {},
+        8,
+        "two of the three seeds, the budget of 10, convergence from starts other than the gist, "
+        "the printed eq. 25, other weight decays and the noise control on speech's A",
+    ),
+    "full": Extent(3, PAPER_STARTS + CONTROL_STARTS, (3, 10, None), {}, 8, ""),
+}
+
+
+class SeedFindings(NamedTuple):
+    """The measurements of one seed's default model."""
+
+    model: FittedModel
+    summary: dict[str, float]
+    units: xr.Dataset
+    centres: xr.Dataset
+    narrow_centres: xr.Dataset
+    roughness: dict[str, float]
+    phones: xr.Dataset | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    extent: str
+    data: dict[str, Any]
+    seeds: list[SeedFindings]
+    outcomes: list[Outcome]
+    noise_units: dict[str, list[xr.Dataset]]
+    planted: dict[str, Any]
+    speech: xr.DataArray
+    stability: np.ndarray | None
+    explained_by_context: dict[int, float]
+    excerpt: Segments
+    long_excerpt: Segments
+    sentence: np.ndarray
+    label_note: str
+
+
+def find(
+    source: Source,
+    folder: Path,
+    extent: str,
+    model: FittedModel | None,
+    labelled: Audio | None,
+    tier: str | None,
+    progress: bool,
+) -> Findings:
+    plan, data = EXTENTS[extent], source.load().summary()
+    cutter, held_out = source.load().front_end, source.scored_segments()
+    unseen = source.load().unseen
+    # Labels are read before the long work, so that a fault in them is found early.
+    with_labels, label_note = _labelled_recordings(source, labelled)
+    phones = cutter.segments(with_labels, tier=tier) if with_labels else None
+
+    seeds = [source.settings.seed + index for index in range(plan.seeds)]
+    bases = learn_bases(source, seeds, model, folder, progress)
+    outcomes = run_arms(source, bases, _arms(extent, bases, source), folder, progress)
+    source.drop_training()
+    controls = {"quick": [], "default": [False], "full": [False, True]}[extent]
+    tasks = [(source, bases[seed], seed, keep_A, folder) for keep_A in controls for seed in seeds]
+    noise_units: dict[str, list[xr.Dataset]] = {}
+    for task, fitted in zip(
+        tasks, run_tasks(learn_on_noise, tasks, "noise", progress and bool(tasks)), strict=True
+    ):
+        name = "noise, on speech's A" if task[3] else "noise"
+        noise_units.setdefault(name, []).append(pitch_units(fitted))
+
+    first = bases[seeds[0]]
+    excerpts = [sliding_excerpt(first, r, 0.06) for r in thinned(unseen, plan.excerpts)]
+    try:
+        separations = [phones and phone_separation(base, phones) for base in bases.values()]
+    except InputError as fault:
+        separations, label_note = [None] * len(seeds), f"Phones are not scored: {fault}."
+    distinct = len(seeds) > 1 and model is None
+    return Findings(
+        extent=extent,
+        data=data,
+        seeds=[
+            _measure(base, held_out, excerpts, separation)  # type: ignore[arg-type]
+            for base, separation in zip(bases.values(), separations, strict=True)
+        ],
+        outcomes=outcomes,
+        noise_units=noise_units,
+        planted=planted_outcomes(first.A, first.rate, 5 * plan.excerpts),
+        speech=speech_modulation(held_out),
+        stability=stability(list(bases.values()), held_out) if distinct else None,
+        explained_by_context=_explained_by_context(first, unseen),
+        excerpt=excerpts[0],
+        long_excerpt=sliding_excerpt(
+            first, (with_labels or unseen)[0], 0.3, hop=4, labels=bool(with_labels), tier=tier
+        ),
+        sentence=_opening(unseen[0], 2.5),
+        label_note=label_note,
+    )
+
+
+def model_summary(model: FittedModel, segments: Segments) -> dict[str, float]:
+    """Whether learning worked: B's rank and use, and its objective beside that of a random B."""
+    random = directions(np.random.default_rng(0).standard_normal(model.B.shape, np.float32))
+    control = replace(model, B=random * np.linalg.norm(model.B, axis=0))
+    v = converged_v(model, segments)
+    return {
+        "explained": float(model.gist.explained.sum()),
+        "effective_rank": effective_rank(model.B),
+        "in_use": int((usage(v, model.B) > 0.01).sum()),
+        "objective": density_objective(model, segments, v).mean(),
+        "objective_of_random_B": density_objective(
+            control, segments, converged_v(control, segments)
+        ).mean(),
+    }
+
+
+def _opening(recording: Recording, seconds: float) -> np.ndarray:
+    samples = chain.from_iterable(recording.blocks())
+    return np.fromiter(islice(samples, round(seconds * recording.rate)), float)
+
+
+def _measure(
+    model: FittedModel, held_out: Segments, excerpts: list[Segments], phones: xr.Dataset | None
+) -> SeedFindings:
+    return SeedFindings(
+        model,
+        model_summary(model, held_out),
+        pitch_units(model),
+        centres_of_mass(component_modulation(model)),
+        centres_of_mass(component_modulation(model, BANDWIDTH_HZ / 2)),
+        code_roughness(model, excerpts),
+        phones,
+    )
+
+
+def _arms(extent: str, bases: dict[int, FittedModel], source: Source) -> list[Arm]:
+    plan = EXTENTS[extent]
+    arms = [Arm(*arm) for arm in product(bases, plan.starts, plan.budgets)]
+    if extent == "default":
+        arms += [Arm(seed, GIST, None) for seed in bases]
+    if extent == "full":
+        arms += [Arm(seed, GIST, None, "printed eq. 25", rule="printed") for seed in bases]
+        for decay, (seed, base) in product(DECAYS, bases.items()):
+            prior = dist.Normal(0.0, (decay * source.settings.segments_per_prior) ** -0.5)
+            priors: Priors = replace(base.priors, B=prior)
+            arms.append(Arm(seed, GIST, None, f"decay {decay:g}", priors))
+    return arms
+
+
+def _labelled_recordings(source: Source, labelled: Audio | None) -> tuple[list[Recording], str]:
+    """Labelled speech, from outside the training set where there is any, and a note on it."""
+    corpus = source.load()
+
+    def with_labels(recordings: list[Recording]) -> list[Recording]:
+        return thinned([r for r in recordings if r.labels], MOST_LABELLED_FILES)
+
+    if labelled is not None:
+        if not (found := with_labels(corpus.front_end.open(labelled, channel=source.channel))):
+            raise InputError("the labelled speech has no .PHN, .lab or .TextGrid file beside it")
+        return found, f"The phones are those of {len(found)} recordings given apart."
+    if found := with_labels(corpus.unseen):
+        return found, f"The phones are those of {len(found)} held-out recordings."
+    if found := with_labels(corpus.recordings):
+        return found, (
+            f"The phones are those of {len(found)} recordings that the model learned from, without "
+            "their labels: no held-out recording has any."
+        )
+    return [], "No phone labels were found, so the points are coloured by time."
+
+
+def _explained_by_context(model: FittedModel, recordings: list[Recording]) -> dict[int, float]:
+    """The paper gives no context length, and the variance in 50 components depends on it."""
+    cutters = {frames: replace(model.front_end, context_frames=frames) for frames in CONTEXT_FRAMES}
+    return {
+        frames: principal_components(
+            cutter.draw(recordings, 5000).context
+        ).explained_variance_ratio_.sum()
+        for frames, cutter in cutters.items()
+    }

@@ -1,0 +1,1 @@
+"""The study of pitch: stimuli, readouts of f0, and their report."""

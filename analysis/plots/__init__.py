@@ -1,0 +1,1 @@
+"""Drawings of those numbers."""

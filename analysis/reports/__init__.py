@@ -1,0 +1,1 @@
+"""What every report shares: its page, and claims with their verdicts."""

@@ -1,0 +1,106 @@
+"""A self-contained HTML report, with its figures as PNG and PDF and its numbers as JSON."""
+
+import base64
+import io
+import json
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import soundfile
+from matplotlib.figure import Figure
+
+from ...models.netcdf import library_versions
+from ...models.outputs import check_writable, write_bytes
+from .claims import Claim
+
+DOTS_PER_INCH = 110
+
+
+class Report:
+    """Collects blocks in order. Nothing is written until all of them have been made.
+
+    Every string is plain text, and is escaped in the page.
+    """
+
+    def __init__(self, title: str, folder: str | os.PathLike) -> None:
+        self.title, self.path = title, Path(folder) / "report.html"
+        self._blocks: list[dict[str, Any]] = []
+        self._files: dict[str, bytes] = {}
+        check_writable(self.path)
+
+    def heading(self, text: str) -> None:
+        self._blocks.append({"kind": "heading", "text": text})
+
+    def text(self, text: str) -> None:
+        self._blocks.append({"kind": "text", "text": text})
+
+    def command(self, text: str) -> None:
+        self._blocks.append({"kind": "command", "text": text})
+
+    def table(
+        self, header: Sequence[str], rows: Iterable[Sequence[Any]], caption: str = ""
+    ) -> None:
+        self._blocks.append(
+            {"kind": "table", "header": header, "rows": list(rows), "text": caption}
+        )
+
+    def claims(self, claims: Sequence[Claim]) -> None:
+        self._blocks.append({"kind": "claims", "claims": claims})
+
+    def figure(self, name: str, figure: Figure, caption: str) -> None:
+        for suffix, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
+            content = io.BytesIO()
+            figure.savefig(content, format=suffix, dpi=DOTS_PER_INCH, metadata=metadata)
+            self._files[f"{name}.{suffix}"] = content.getvalue()
+        self.image(f"{name}.png", content.getvalue(), caption)
+
+    def image(self, file_name: str, content: bytes, caption: str) -> None:
+        self._files[file_name] = content
+        source = _data_uri(f"image/{Path(file_name).suffix[1:]}", content)
+        self._blocks.append({"kind": "image", "source": source, "text": caption})
+
+    def sounds(self, sounds: dict[str, np.ndarray], rate: int, caption: str) -> None:
+        """Players for sounds that share one gain, so that their levels can be compared."""
+        peak = max(np.abs(samples).max() for samples in sounds.values()) or 1.0
+        players = []
+        for label, samples in sounds.items():
+            soundfile.write(content := io.BytesIO(), 0.9 * samples / peak, rate, format="WAV")
+            players.append((label, _data_uri("audio/wav", content.getvalue())))
+        self._blocks.append({"kind": "sounds", "players": players, "text": caption})
+
+    def write(self, results: dict[str, Any]) -> Path:
+        """Write the figures, `results.json` and last of all the page. Return the page's path."""
+        templates = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
+        template = jinja2.Environment(loader=templates, autoescape=True).get_template("report.html")
+        page = template.render(title=self.title, blocks=self._blocks, versions=library_versions())
+        numbers = json.dumps(jsonable(results | {"versions": library_versions()}), indent=1)
+        texts = {"results.json": numbers, self.path.name: page}
+        files = self._files | {name: text.encode(errors="replace") for name, text in texts.items()}
+        for name, content in files.items():
+            write_bytes(self.path.with_name(name), content)
+        return self.path
+
+
+def jsonable(value: Any) -> Any:
+    """Plain lists, dicts and numbers. JSON has no NaN or infinity, so those become null."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if hasattr(value, "data_vars"):
+        value = {name: variable.values for name, variable in value.variables.items()}
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    if isinstance(value, dict):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

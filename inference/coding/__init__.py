@@ -1,0 +1,1 @@
+"""MAP codes: the starts, the two stages, and files of codes."""

@@ -1,0 +1,157 @@
+"""Encode recordings of any length into files."""
+
+import json
+import logging
+import os
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import xarray as xr
+
+from ...models import FittedModel
+from ...models.outputs import check_apart, check_room, check_writable, netcdf_bytes, replacing
+from ...models.storage import fingerprint
+from ...sound import InputError
+from ...sound.files import AudioFile, find_audio
+from ..runtime.tasks import run_tasks
+from .encoding import encode_chunks
+from .optima import Method
+
+logger = logging.getLogger(__name__)
+
+STORED_ROWS = 256
+"""The rows in each of a file's HDF5 chunks."""
+_templates: dict[str, bytes] = {}
+
+
+def encode_files(
+    model: FittedModel,
+    audio: str | os.PathLike,
+    output: str | os.PathLike,
+    *,
+    hop_ms: float | None = None,
+    level: float | None = None,
+    channel: int | None = None,
+    labels: bool = True,
+    tier: str | None = None,
+    init: str = "gist",
+    budget: int | None = None,
+    method: Method = "auto",
+    seed: int = 0,
+    gist_prior: bool = False,
+    keep_segments: bool = False,
+    progress: bool = True,
+) -> dict[Path, str]:
+    """Encode a file into the file `output`, or a folder into a file for each recording under it.
+
+    Memory does not grow with a recording's length. Files that the same model and settings have
+    finished are skipped. The recordings of a folder run through joblib, so a
+    `joblib.parallel_config` spreads them over processes or machines, and an unusable one does not
+    stop the rest. The options are those of `FittedModel.segments` and `encode`.
+
+    Returns:
+        For each recording: "encoded", "skipped", or the reason why it failed.
+    """
+    reading = {"level": level, "channel": channel}
+    cutting = {"hop_ms": hop_ms, "labels": labels, "tier": tier}
+    solving = {"init": init, "budget": budget, "method": method, "seed": seed}
+    options = (
+        reading,
+        cutting,
+        solving | {"gist_prior": gist_prior, "keep_segments": keep_segments},
+    )
+    audio, output = Path(audio), Path(output)
+    files = find_audio([audio])
+    if not audio.is_dir():
+        check_apart(output, [audio])
+        return {audio: _encode_file(model, files[0], output, *options)}
+    # The audio's own suffix stays, or `a.wav` and `a.flac` would share one output.
+    targets = [output / f"{file.name}.nc" for file in files]
+    check_writable(targets[0])
+    tasks = [
+        (model, file.absolute(), target.absolute(), *options)
+        for file, target in zip(files, targets, strict=True)
+    ]
+    outcomes = run_tasks(_try_encode_file, tasks, "recordings", progress)
+    return {file.path: outcome for file, outcome in zip(files, outcomes, strict=True)}
+
+
+def _try_encode_file(*arguments: Any) -> str:
+    try:
+        return _encode_file(*arguments)
+    except InputError as error:
+        return str(error)
+
+
+def _encode_file(
+    model: FittedModel, audio: AudioFile, output: Path, reading: dict, cutting: dict, solving: dict
+) -> str:
+    check_writable(output)
+    sources = [path.stat() for path in (audio.path, audio.labels) if path and path.exists()]
+    identity = fingerprint(model)
+    made_from = json.dumps(
+        {"model": identity, "files": [(s.st_size, s.st_mtime_ns) for s in sources]}
+        | {"audio": audio.path.name, **reading, **cutting, **solving}
+    )
+    if _made_from(output) == made_from:
+        return "skipped"
+    (recording,) = model.front_end.open([audio], **reading)
+    chunks = encode_chunks(model, model.front_end.stream(recording, **cutting), **solving)
+    unconverged, count = _write(output, chunks, f"{identity} {solving}", made_from)
+    if unconverged and solving["budget"] is None:
+        logger.warning("%s: %d of %d segments did not converge", audio.path, unconverged, count)
+    return "encoded"
+
+
+def _made_from(output: Path) -> str | None:
+    try:
+        with h5py.File(output, "r") as file:
+            return file.attrs.get("made_from")
+    except OSError:
+        return None
+
+
+def _write(
+    output: Path, chunks: Iterator[xr.Dataset], layout: str, made_from: str
+) -> tuple[int, int]:
+    """Append chunk after chunk. Return the numbers of unconverged segments and of all."""
+    unconverged = count = 0
+    with replacing(output) as scratch:
+        for chunk in chunks:
+            if not count:
+                scratch.write_bytes(_template(layout, chunk))
+            check_room(scratch, _most_bytes(chunk))
+            with h5py.File(scratch, "r+") as file:
+                file.attrs.update(made_from=made_from, gain=chunk.attrs["gain"])
+                for name in _along_time(chunk):
+                    file[name].resize(count + len(chunk.time), axis=0)
+                    file[name][count:] = chunk.variables[name].values
+            unconverged += int(np.sum(~chunk.converged.values))
+            count += len(chunk.time)
+    return unconverged, count
+
+
+def _template(layout: str, chunk: xr.Dataset) -> bytes:
+    """A file to write over, kept for the next recording: making it is slower than a sentence."""
+    if (content := _templates.get(layout)) is None:
+        rows = chunk.isel(time=[0] * STORED_ROWS)  # xarray ignores chunks longer than the data.
+        rows["phone"] = rows.phone.copy(data=np.full(STORED_ROWS, "", object))  # Text would linger.
+        for name in _along_time(rows):
+            rows.variables[name].encoding = {"chunksizes": rows[name].shape}
+        content = netcdf_bytes(xr.DataTree(rows), unlimited_dims=("time",))
+        _templates.clear()
+        _templates[layout] = content
+    return content
+
+
+def _most_bytes(chunk: xr.Dataset) -> int:
+    """A bound on how far the chunk grows the file. HDF5 crashes if the disk fills under it."""
+    rows, labels = len(chunk.time), "".join(chunk.phone.values).encode(errors="replace")
+    return (chunk.nbytes // rows + 256) * (rows + STORED_ROWS) + len(labels) + 2**16
+
+
+def _along_time(codes: xr.Dataset) -> list[Hashable]:
+    return [name for name, item in codes.variables.items() if "time" in item.dims and item.size]

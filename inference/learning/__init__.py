@@ -1,0 +1,1 @@
+"""A fit: its corpus, phases and checkpoints."""

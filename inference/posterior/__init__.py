@@ -1,0 +1,1 @@
+"""Posteriors over a segment's latents: approximations, samplers, evidence and denoising."""

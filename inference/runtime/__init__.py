@@ -1,0 +1,1 @@
+"""How work meets the machine: compilation, batches, threads and tasks."""
