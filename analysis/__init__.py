@@ -1,8 +1,7 @@
 """Measures, plots of those measures, studies and reports."""
 
-from ..inference.learning.by_marginal_likelihood import prior_energy_ratio
 from .checks.baselines import fit_baselines
-from .checks.calibration import gap_coverage, predictive_checks
+from .checks.calibration import gap_coverage, predictive_checks, prior_energy_ratio
 from .checks.comparison import compare
 from .checks.diagnosis import diagnose
 from .checks.map_checks import map_against_posterior, start_sensitivity, typicality
@@ -11,7 +10,7 @@ from .filters.report import report_filters
 from .filters.tuning import fit_power_law, measure_tuning, waveforms_of
 from .listening import denoise_recording, draw_sound, reconstruct
 from .measures.code_measures import sparseness, usage
-from .measures.components import effective_rank
+from .measures.components import density_components, effective_rank
 from .measures.modulation import centres_of_mass, component_modulation, speech_modulation
 from .measures.phones import phone_separation
 from .measures.pitch_criteria import pitch_units
@@ -38,6 +37,7 @@ __all__ = [
     "compare",
     "component_modulation",
     "denoise_recording",
+    "density_components",
     "diagnose",
     "draw_sound",
     "effective_rank",

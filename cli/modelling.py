@@ -16,7 +16,14 @@ def fit(
         int | None, Option(help="Minibatches for A, and for B.  [default: 2000]")
     ] = None,
     marginal_steps: Annotated[
-        int | None, Option(help="Minibatches of learning by marginal likelihood, after those.")
+        int | None, Option(help="The most minibatches of learning by marginal likelihood.")
+    ] = None,
+    complete: Annotated[
+        bool, Option("--complete", help="A square A and no noise, learned by marginal likelihood.")
+    ] = False,
+    learn: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A prior's parameter to learn, such as v.df. Can be repeated."),
     ] = None,
     rate: Annotated[int | None, Option(help="The sample rate in Hz.  [default: 8000]")] = None,
     window_ms: Annotated[float | None, Option(help="A segment's length.  [default: 20]")] = None,
@@ -51,6 +58,8 @@ def fit(
         seed=seed,
         steps=steps,
         marginal_steps=marginal_steps,
+        complete=complete or None,
+        learn=learn or None,
         method=method,
         init=init,
         budget=budget,

@@ -17,7 +17,7 @@ PRIOR_FORMS = "laplace, gaussian, student-t:DF or generalized-gaussian:Q, then :
 AudioPaths = Annotated[list[Path], Argument(metavar="AUDIO...", help="Sound files or folders.")]
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
 Model = Annotated[
-    str, Option(metavar="MODEL.nc", help="A model file, or a pretrained one: paper or calibrated.")
+    str, Option(metavar="MODEL.nc", help="A model file, or paper, calibrated or complete.")
 ]
 Seed = Annotated[int, Option(min=0, help="Fixes every random choice.")]
 Channel = Annotated[int | None, Option(help="The channel to read, from 0.  [default: their mix]")]
@@ -81,10 +81,12 @@ def swap_priors(priors: "Priors", **texts: str | None) -> "Priors":
 
 
 def open_model(name: str, **texts: str | None) -> "FittedModel":
-    from ..models import load, load_pretrained
+    from ..models.loading import load, load_pretrained, pretrained_names
 
-    model = load_pretrained(name) if name in ("paper", "calibrated") else load(name)
-    return replace(model, priors=swap_priors(model.priors, **texts))
+    model = load_pretrained(name) if name in pretrained_names() else load(name)
+    if not given(**texts):
+        return model
+    return model.with_priors(**dict(swap_priors(model.priors, **texts).items()))
 
 
 @contextmanager

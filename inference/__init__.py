@@ -1,11 +1,11 @@
 """Starts, MAP codes, learning, posteriors and evidence."""
 
 from .coding.code_files import encode_files
-from .coding.encoding import encode
+from .coding.encoding import EncodeOptions, encode
 from .coding.starts import initial_values
+from .learning.fit import fit
 from .learning.gist_pathway import adapt_gist
 from .learning.ica_fitting import fit_linear
-from .learning.phases import fit
 from .learning.settings import Settings
 from .posterior.components import sample_components
 from .posterior.denoising import denoise
@@ -15,6 +15,7 @@ from .posterior.sampling import sample_posterior
 
 __all__ = [
     "ConvergenceWarning",
+    "EncodeOptions",
     "Settings",
     "adapt_gist",
     "convergence",

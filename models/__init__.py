@@ -2,11 +2,11 @@
 
 from .distributions import GeneralizedGaussian
 from .fitted import FittedModel
-from .hierarchical import hierarchical_model
+from .hierarchical import hierarchical_model, layered_model, paper_layer
 from .linear import linear_model
 from .linear_fitted import LinearModel, load_linear
+from .loading import load, load_pretrained
 from .priors import Priors
-from .storage import load, load_pretrained
 
 __all__ = [
     "FittedModel",
@@ -14,8 +14,10 @@ __all__ = [
     "LinearModel",
     "Priors",
     "hierarchical_model",
+    "layered_model",
     "linear_model",
     "load",
     "load_linear",
     "load_pretrained",
+    "paper_layer",
 ]

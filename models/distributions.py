@@ -1,6 +1,6 @@
-"""The generalised Gaussian, which NumPyro lacks."""
+"""What NumPyro lacks: the generalised Gaussian, a general linear map, and two shorthands."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike
 from numpyro.distributions import constraints
+from numpyro.distributions.transforms import AffineTransform, Transform
 from numpyro.distributions.util import promote_shapes, validate_sample
 
 
@@ -58,3 +59,41 @@ class GeneralizedGaussian(dist.Distribution):
     def variance(self) -> Array:
         ratio = jnp.exp(gammaln(3 / self.q) - gammaln(1 / self.q))
         return jnp.broadcast_to(self.scale**2 * ratio, self.batch_shape)
+
+
+class Mixing(Transform):
+    """u ↦ Au. NumPyro's own affine maps are diagonal or triangular."""
+
+    domain = codomain = constraints.real_vector
+
+    def __init__(self, A: ArrayLike) -> None:
+        self.A = jnp.asarray(A)
+
+    @property
+    def unmixing(self) -> Array:
+        return jnp.linalg.inv(self.A)
+
+    def __call__(self, u: Any) -> Array:
+        return jnp.matmul(u, self.A.T, precision="highest")
+
+    def _inverse(self, x: Any) -> Array:
+        return jnp.matmul(x, self.unmixing.T, precision="highest")
+
+    def log_abs_det_jacobian(self, u: Any, x: Any, intermediates: Any = None) -> Array:
+        return jnp.broadcast_to(jnp.linalg.slogdet(self.A)[1], jnp.shape(u)[:-1])
+
+    def tree_flatten(self) -> tuple:
+        return (self.A,), (("A",), {})
+
+
+def vector(prior: dist.Distribution, size: int) -> dist.Distribution:
+    """So many independent copies of a prior on single numbers, or a multivariate prior itself."""
+    return prior if prior.event_shape else prior.expand([size]).to_event(1)
+
+
+def moved(
+    base: dist.Distribution, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0
+) -> dist.TransformedDistribution:
+    """loc + scale · base, with a row for each of theirs."""
+    batch_shape = jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale))[:-1]
+    return dist.TransformedDistribution(base.expand(batch_shape), AffineTransform(loc, scale))

@@ -17,6 +17,7 @@ FAMILIES: dict[str, tuple[type[dist.Distribution], tuple[str, ...]]] = {
     "logistic": (dist.Logistic, ("loc", "scale")),
     "generalized-gaussian": (GeneralizedGaussian, ("q", "loc", "scale")),
     "multivariate-gaussian": (dist.MultivariateNormal, ("loc", "scale_tril")),
+    "multivariate-student-t": (dist.MultivariateStudentT, ("df", "loc", "scale_tril")),
 }
 _NAMES = {cls: name for name, (cls, _) in FAMILIES.items()}
 _SPELLINGS = {"normal": "gaussian", "generalised-gaussian": "generalized-gaussian"}
@@ -26,9 +27,27 @@ def is_known(prior: dist.Distribution) -> bool:
     return type(prior) in _NAMES  # Not `isinstance`: a subclass may have another density.
 
 
+def family_of(prior: dist.Distribution) -> str:
+    return _NAMES[type(prior)]
+
+
+def plain(prior: dist.Distribution) -> dist.Distribution:
+    """The prior without `to_event`, and with `expand` written into a known family's parameters."""
+    if isinstance(prior, dist.Independent):
+        return plain(prior.base_dist)
+    if not isinstance(prior, dist.ExpandedDistribution):
+        return prior
+    base = plain(prior.base_dist)
+    if not has_scale(base):
+        batch_shape = prior.shape()[: len(prior.shape()) - base.event_dim]
+        return prior if base is prior.base_dist else base.expand(batch_shape)
+    cls, keys = FAMILIES[family_of(base)]
+    return cls(**{key: getattr(base, key) + np.zeros(prior.shape()) for key in keys})
+
+
 def describe(prior: dist.Distribution) -> dict[str, Any]:
     """The family and parameters of a known prior, ready for JSON."""
-    name = _NAMES[type(prior)]
+    name = family_of(prior)
     parameters = {key: np.asarray(getattr(prior, key), float).tolist() for key in FAMILIES[name][1]}
     return {"family": name, **parameters}
 

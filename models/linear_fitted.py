@@ -1,7 +1,7 @@
 """A fitted linear model, its file, and its use as the hierarchical model's first layer."""
 
 import os
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from numpyro.infer import log_likelihood
 
 from ..sound import Audio, FrontEnd, InputError, Segments
 from ..sound.frontend import CONTEXT_FRAMES
+from .distributions import GeneralizedGaussian
 from .fitted import FittedModel
 from .gist import Gist
 from .linear import linear_model
@@ -77,25 +78,28 @@ class LinearModel:
         whitened = log_density(self.A, self.q, self.scale, self.segments(audio).x)
         return np.asarray(whitened) + np.linalg.slogdet(self.front_end.whitening.astype(float))[1]
 
+    def as_model(self) -> FittedModel:
+        """The same density as a flat, complete `FittedModel`, which every tool takes."""
+        norms = np.linalg.norm(self.A, axis=0)
+        priors = Priors(u=GeneralizedGaussian(np.asarray(self.q, float)))
+        flat = self._flat(self.A / norms, self.front_end.whitening)
+        return replace(flat, offset=np.log(norms * self.scale), priors=priors, complete=True)
+
     def as_start(self) -> FittedModel:
         """This basis as a first layer, for `fit(audio, start=..., freeze="A", n_density=...)`.
 
-        That is Karklin & Lewicki's model, which infers v from the sources A⁻¹x, where `fit` takes
-        the projection Aᵀx. So the filters are factored into a symmetric matrix, which stands as the
-        whitening, and an orthogonal A, for which the two are the same.
+        That is Karklin & Lewicki's model, which infers v from the sources A⁻¹x, where learning by
+        MAP takes the projection Aᵀx. So the filters are factored into a symmetric matrix, which
+        stands as the whitening, and an orthogonal A, for which the two are the same.
         """
         rotation, whitening = (m.astype(np.float32) for m in scipy.linalg.polar(self.filters.T))
+        return self._flat(rotation.T, whitening)
+
+    def _flat(self, A: np.ndarray, whitening: np.ndarray) -> FittedModel:
         front_end = replace(self.front_end, whitening=whitening, context_frames=CONTEXT_FRAMES)
-        size, features = len(rotation), CONTEXT_FRAMES * len(front_end.mel_filters)
-        shapes = {
-            "mean": (features,),
-            "projection": (features, 0),
-            "basis": (0, 0),
-            "readout": (0, 0),
-        }
-        no_gist = Gist(*(np.zeros(shapes.get(f.name, 0), np.float32) for f in fields(Gist)))
-        B, offset = np.zeros((size, 0), np.float32), np.zeros(size, np.float32)
-        return FittedModel(rotation.T, B, offset, Priors(), front_end, no_gist)
+        gist = Gist.empty(CONTEXT_FRAMES * len(front_end.mel_filters))
+        B, offset = np.zeros((len(A), 0), np.float32), np.zeros(len(A), np.float32)
+        return FittedModel(A, B, offset, Priors(), front_end, gist)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the model as netCDF. An earlier file is replaced only once the new one is whole."""

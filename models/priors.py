@@ -3,16 +3,19 @@
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Self
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
-from numpyro.distributions import constraints
 
 from ..sound.errors import InputError
-from .families import describe, is_known, summarise
+from .families import FAMILIES, describe, family_of, is_known, plain, rebuild, summarise
+from .support import covers_real_line
 
 SITES = ("u", "v", "B", "noise")
+PROBE_POINTS = (-20.0, -3.0, -1.0, -0.1, 0.003, 0.3, 2.0, 7.0)
+"""Where a file records the log density of a prior that it cannot name."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,11 +24,12 @@ class Priors:
 
     Attributes:
         u: A sparse coefficient, at unit scale. The model multiplies it by λ.
-        v: A density coefficient. Its scale is the paper's μ.
-        B: A weight of a density component. Learning counts it once for each
+        v: A density coefficient, whose scale is the paper's μ, or a multivariate distribution of
+            all of them. A density layer of your own states its own prior.
+        B: A weight of a density component. Learning by MAP counts it once for each
             `Settings.segments_per_prior` segments.
         noise: The noise on a whitened sample, whose scale is the paper's σ, or a multivariate
-            distribution of the noise on a whole whitened segment.
+            distribution of the noise on a whole whitened segment. A complete code has none.
     """
 
     u: dist.Distribution = field(default_factory=lambda: dist.Laplace(0.0, 1.0))
@@ -37,19 +41,18 @@ class Priors:
         for site, prior in self.items():
             if not isinstance(prior, dist.Distribution):
                 raise InputError(f"the prior on {site} must be a NumPyro distribution: {prior!r}")
-            support = prior.support
-            if getattr(support, "base_constraint", support) != constraints.real:
+            object.__setattr__(self, site, prior := plain(prior))
+            named = f"the prior on {site}, {type(prior).__name__},"
+            if not covers_real_line(prior):
+                raise InputError(f"{named} must cover the whole real line")
+            if len(prior.event_shape) > (site in ("v", "noise")):
                 raise InputError(
-                    f"the prior on {site}, {type(prior).__name__}, must cover the whole real line"
+                    f"{named} must describe single numbers, not arrays of shape {prior.event_shape}"
                 )
-            if len(prior.event_shape) > (site == "noise"):
-                raise InputError(
-                    f"the prior on {site} must describe single numbers, not arrays of shape "
-                    f"{prior.event_shape}"
-                )
-            if is_known(prior) and prior.event_shape:
-                # JAX confuses the two precisions of a float64 constant that it has met in both.
-                object.__setattr__(self, site, jax.tree.map(np.float32, prior))
+            if prior.event_shape and prior.batch_shape:
+                raise InputError(f"{named} must be one distribution, not {prior.batch_shape}")
+            if site == "noise" and prior.event_shape and not _has_moments(prior):
+                raise InputError(f"{named} must have a mean and a covariance_matrix")
 
     def items(self) -> list[tuple[str, dist.Distribution]]:
         return [(site, getattr(self, site)) for site in SITES]
@@ -60,14 +63,15 @@ class Priors:
         for (site, prior), shape in zip(self.items(), shapes, strict=True):
             own = prior.shape()
             trailing = zip(own[::-1], shape[::-1], strict=False)
-            if len(own) > len(shape) or any(size not in (1, needed) for size, needed in trailing):
+            broadcasts = all(size in (1, needed) for size, needed in trailing)
+            if not (own == shape if prior.event_shape else len(own) <= len(shape) and broadcasts):
                 raise InputError(
                     f"the prior on {site} has shape {own}, and the model needs {shape}"
                 )
             if not np.isfinite(log_density_at(prior, 0.3)).all():
                 raise InputError(f"the prior on {site} has no finite density; check its parameters")
 
-    @property
+    @cached_property
     def modeless(self) -> list[str]:
         """The sites whose prior is unbounded at zero."""
         # A bounded density has all but stopped rising by 1e-15. The horseshoe has not.
@@ -81,16 +85,45 @@ class Priors:
                 "has no answer. sample_posterior works with it"
             )
 
-    # Equal priors share compiled code. A user's own class is known only by its identity.
+    def split(self) -> tuple[dict[str, np.ndarray], tuple]:
+        # The parameters, as "v.df", and each site's family. A user's own prior stays whole.
+        params = {
+            f"{site}.{key}": np.asarray(getattr(prior, key), np.float32)
+            for site, prior in self.items()
+            if is_known(prior)
+            for key in FAMILIES[family_of(prior)][1]
+        }
+        return params, tuple(family_of(p) if is_known(p) else p for _, p in self.items())
+
+    @classmethod
+    def join(cls, params: dict[str, Any], families: tuple) -> Self:
+        def prior(site: str, family: Any) -> dist.Distribution:
+            if not isinstance(family, str):
+                return family
+            build, keys = FAMILIES[family]
+            return build(**{key: params[f"{site}.{key}"] for key in keys}, validate_args=False)
+
+        return cls(*map(prior, SITES, families))
+
+    def to_json(self) -> str:
+        return json.dumps({site: _record(prior) for site, prior in self.items()})
+
+    @classmethod
+    def from_json(cls, text: str, given: "Priors | None" = None) -> Self:
+        records = json.loads(text).items()
+        restored = {site: _restore(site, one, getattr(given, site, None)) for site, one in records}
+        return cls(*(restored[site] for site in SITES))
+
+    # A user's own class is known only by its identity.
     @cached_property
-    def _key(self) -> tuple[str | int, ...]:
-        return tuple(json.dumps(describe(p)) if is_known(p) else id(p) for _, p in self.items())
+    def keys(self) -> dict[str, str | int]:
+        return {site: json.dumps(describe(p)) if is_known(p) else id(p) for site, p in self.items()}
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(tuple(self.keys.values()))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Priors) and self._key == other._key
+        return isinstance(other, Priors) and self.keys == other.keys
 
     def __repr__(self) -> str:
         return f"Priors({', '.join(f'{site}={summarise(p)}' for site, p in self.items())})"
@@ -99,3 +132,40 @@ class Priors:
 def log_density_at(prior: dist.Distribution, value: float) -> np.ndarray:
     with jax.ensure_compile_time_eval():
         return np.asarray(prior.log_prob(np.full(prior.event_shape, value, np.float32)))
+
+
+def _has_moments(prior: dist.Distribution) -> bool:
+    try:
+        return prior.mean is not None and prior.covariance_matrix is not None
+    except (AttributeError, NotImplementedError):
+        return False
+
+
+def _probe(prior: dist.Distribution) -> np.ndarray:
+    return np.stack([log_density_at(prior, point) for point in PROBE_POINTS])
+
+
+def _record(prior: dist.Distribution) -> dict[str, Any]:
+    if is_known(prior):
+        return describe(prior)
+    return {"family": "custom", "name": type(prior).__name__, "probe": _probe(prior).tolist()}
+
+
+def _restore(
+    site: str, record: dict[str, Any], given: dist.Distribution | None
+) -> dist.Distribution:
+    custom = record["family"] == "custom"
+    if given is None:
+        if custom:
+            raise InputError(
+                f"its prior on {site} is a user's own class, {record['name']!r}; give it again "
+                "with load(path, priors=...)"
+            )
+        return rebuild(record)
+    expected = np.array(record["probe"]) if custom else _probe(rebuild(record))
+    found = _probe(given)
+    if expected.shape != found.shape:  # A prior with `to_event` was recorded as one sum.
+        found = found.reshape(len(found), -1).sum(axis=1)
+    if expected.shape != found.shape or not np.allclose(found, expected, rtol=1e-4, atol=1e-4):
+        raise InputError(f"the prior given for {site} is not the one that the model was saved with")
+    return given

@@ -12,8 +12,10 @@ from scipy.special import logsumexp, softmax
 from sklearn.cluster import KMeans
 from tqdm import trange
 
+from ...inference.floor import with_floor
 from ...inference.learning.corpus import Corpus, load_corpus
-from ...inference.learning.phases import fit_corpus, resolve_settings
+from ...inference.learning.fit import fit_corpus
+from ...inference.learning.settings import resolve_settings
 from ...inference.posterior.denoising import whitened_noise
 from ...inference.runtime.batches import in_batches
 from ...inference.runtime.compilation import compiled
@@ -74,15 +76,19 @@ def fit_baselines(
     apply to it.
     """
     defaults = {"n_density": 0, "seed": seed, "joint_steps": 0, "marginal_steps": MARGINAL_STEPS}
-    chosen = resolve_settings(defaults | settings, like)
+    sizes = {"rate": like.rate, "window_ms": 1000 * len(like.A) / like.rate}
+    sizes |= {} if like.complete else {"n_sparse": like.A.shape[1]}
+    chosen = resolve_settings(sizes | defaults | settings, None)
     corpus = load_corpus(audio, chosen, channel=channel)
+    flat = fit_corpus(corpus, chosen, Priors(), progress=progress)
+    corpus = replace(corpus, train=with_floor(corpus.train), held_out=with_floor(corpus.held_out))
     single = _covariance(corpus.train.x, np.ones(len(corpus.train)))
     mixture = fit_mixture(corpus, MIXTURE_COMPONENTS, seed, progress)
     return {
         "Gaussian": GaussianMixture(corpus.front_end.whitening, np.zeros(1), single[None]),
         "Gaussian scale mixture": fit_scale_mixture(corpus),
         f"mixture of {len(mixture.log_weights)} Gaussians": mixture,
-        "flat sparse coding": fit_corpus(corpus, chosen, Priors(), progress=progress),
+        "flat sparse coding": flat,
     }
 
 

@@ -1,14 +1,30 @@
 """Checks of a model as a generator of sound, each of which can fail."""
 
+import jax
 import numpy as np
 import xarray as xr
+from jaxtyping import Array
 from scipy.special import ndtr
 
 from ...inference.posterior.denoising import predict_gap
+from ...inference.runtime.compilation import compiled
 from ...models import FittedModel
+from ...models.joint import Joint
 from ...sound import Segments
 
 GAP_SHARE = 0.1
+PRIOR_DRAWS = 4096
+
+
+def prior_energy_ratio(model: FittedModel, segments: Segments, seed: int = 0) -> float:
+    """The median whitened energy of draws from the prior, over that of the segments."""
+    energy = (np.asarray(_draw_x(model.joint, seed), float) ** 2).mean(axis=-1)
+    return float(np.median(energy) / np.median(model.segments(segments).rms ** 2))
+
+
+@compiled()
+def _draw_x(joint: Joint, seed: int) -> Array:
+    return joint.draw(jax.random.key(seed), PRIOR_DRAWS)["x"]
 
 
 def gap_coverage(model: FittedModel, segments: Segments, level: float = 0.9) -> float:

@@ -9,10 +9,12 @@ import xarray as xr
 from ...inference import denoise, log_marginal_likelihood
 from ...inference.arguments import check_range
 from ...inference.coding.encoding import converged_v
+from ...inference.floor import with_floor
 from ...inference.posterior.evidence import TEMPERATURES
-from ...models import FittedModel
+from ...models import FittedModel, LinearModel
 from ...sound import Audio, InputError, Segments
 from ..measures.code_measures import sparseness, usage
+from ..measures.components import density_components
 from ..measures.uncertainty import clustered_standard_error
 from .baselines import GaussianMixture
 
@@ -25,7 +27,7 @@ MAP_NOTE = (
 
 
 def compare(
-    models: Mapping[str, FittedModel],
+    models: Mapping[str, FittedModel | LinearModel],
     audio: Audio | Segments,
     *,
     baselines: Mapping[str, FittedModel | GaussianMixture] | None = None,
@@ -57,16 +59,17 @@ def compare(
     """
     if not models:
         raise InputError("no model was given to compare")
-    first = next(iter(models.values()))
+    fitted = {n: m.as_model() if isinstance(m, LinearModel) else m for n, m in models.items()}
+    first = next(iter(fitted.values()))
     others = {"Gaussian": GaussianMixture.white(first.front_end.whitening), **(baselines or {})}
     if taken := sorted(set(models) & set(others)):
         raise InputError(f"the name {taken[0]!r} belongs to a baseline")
-    everyone = {**models, **others}
+    everyone = {**fitted, **others}
     check_comparable(everyone)
     check_range("n_segments", n_segments, 2)
     if not isinstance(audio, Segments):
         audio = first.front_end.draw(first.front_end.open(audio, channel=channel), n_segments)
-    segments = first.segments(audio[~audio.silent])
+    segments = with_floor(first.segments(audio[~audio.silent]))
     check_range("the number of segments", len(segments), 2)
 
     noisy, noise_rms = with_white_noise(segments, DENOISING_SNR_DB, seed)
@@ -94,7 +97,7 @@ def compare(
 
     table = rank(bits, rows, clusters(segments))
     table["bits"] = table.bits - bits["Gaussian"].mean()
-    by_map = any("marginal_likelihood" not in model.history for model in models.values())
+    by_map = any(not (m.complete or "marginal_likelihood" in m.history) for m in fitted.values())
     return table.assign_attrs(segments=len(segments), note=MAP_NOTE if by_map else "")
 
 
@@ -149,4 +152,4 @@ def _code_measures(model: FittedModel, segments: Segments) -> dict[str, float]:
     if not model.n_density or model.priors.modeless:
         return {}
     v = converged_v(model, segments)
-    return {"sparseness": sparseness(v), "usage": float(usage(v, model.B).mean())}
+    return {"sparseness": sparseness(v), "usage": float(usage(v, density_components(model)).mean())}

@@ -11,7 +11,6 @@ import xarray as xr
 
 from ...inference import ConvergenceWarning, convergence, encode, sample_posterior
 from ...inference.arguments import check_range
-from ...inference.learning.by_marginal_likelihood import prior_energy_ratio
 from ...models import FittedModel
 from ...models.families import summarise
 from ...models.outputs import check_writable, write_netcdf
@@ -19,7 +18,7 @@ from ...sound import Audio, Segments
 from ...sound.segments import thinned
 from ..plots import posterior_plots as plots
 from ..reports.page import Report
-from .calibration import gap_coverage, predictive_checks
+from .calibration import gap_coverage, predictive_checks, prior_energy_ratio
 from .map_checks import map_against_posterior, posterior_difference, start_sensitivity, typicality
 
 CHAIN_STARTS = ("gist", "gist", "random:1.0", "random:1.0")
@@ -55,8 +54,8 @@ def diagnose(
     segments = quiet_to_loud(pool, n_segments)
     options: dict[str, Any] = {"draws": draws, "seed": seed, "progress": progress}
 
-    models = {summarise(model.priors.v): model}
-    if heavy_tails and not isinstance(model.priors.v, dist.StudentT):
+    models = {model.layer.name if model.layer else summarise(model.priors.v): model}
+    if heavy_tails and not (model.layer or isinstance(model.priors.v, dist.StudentT)):
         heavy = model.with_priors(v=dist.StudentT(3.0))
         models[summarise(heavy.priors.v)] = heavy
     posteriors = {
@@ -84,7 +83,10 @@ def quiet_to_loud(segments: Segments, count: int) -> Segments:
 
 def _map(report: Report, model: FittedModel, segments: Segments, posterior: xr.DataTree) -> dict:
     codes = encode(model, segments)
-    checks = {site: map_against_posterior(codes, posterior, site) for site in "vu"}
+    checks = {
+        site: map_against_posterior(codes, posterior, site)
+        for site in ("v" if model.complete else "vu")
+    }
     report.heading("Where the MAP lies")
     report.figure(
         "marginals",

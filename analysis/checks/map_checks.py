@@ -8,6 +8,7 @@ import xarray as xr
 from ...inference import encode
 from ...inference.coding.starts import PAPER_STARTS
 from ...inference.coding.typicality import QUANTILES, segment_statistics
+from ...inference.posterior.diagnostics import joined_latents
 from ...models import FittedModel
 from ...sound import Segments
 
@@ -15,12 +16,25 @@ DRAWS = ["chain", "draw"]
 BUDGETS = (0, 1, 3, 10, 30, None)
 
 
+def layer_draws(posterior: xr.DataTree) -> xr.DataArray:
+    """v, or all the latents of a user's layer along `density_component`."""
+    return joined_latents(posterior["posterior"].to_dataset())
+
+
+def layer_codes(codes: xr.Dataset, posterior: xr.DataTree) -> np.ndarray:
+    """The MAP of the same."""
+    return joined_latents(codes[[n for n in posterior["posterior"].data_vars if n != "u"]]).values
+
+
 def map_against_posterior(codes: xr.Dataset, posterior: xr.DataTree, site: str = "v") -> xr.Dataset:
     """For each coefficient: the MAP's `quantile` in its marginal, and its `distance` in standard
     deviations; whether it is `zero`; and whether zero is `supported` by the central 90% interval.
+
+    Under a layer of your own, the site "v" stands for all its latents.
     """
-    draws = posterior["posterior"].dataset[site]
-    value = xr.DataArray(codes[site].values, dims=draws.dims[2:])
+    draws = layer_draws(posterior) if site == "v" else posterior["posterior"].dataset[site]
+    found = layer_codes(codes, posterior) if site == "v" else codes[site].values
+    value = xr.DataArray(found, dims=draws.dims[2:])
     above_zero = (draws > 0).mean(DRAWS)
     return xr.Dataset(
         {
@@ -34,7 +48,7 @@ def map_against_posterior(codes: xr.Dataset, posterior: xr.DataTree, site: str =
 
 def posterior_difference(approximate: xr.DataTree, exact: xr.DataTree) -> xr.Dataset:
     """For each v: the `shift` of the mean in exact standard deviations, and the `width` ratio."""
-    first, second = approximate["posterior"]["v"], exact["posterior"]["v"]
+    first, second = layer_draws(approximate), layer_draws(exact)
     deviation = second.std(DRAWS)
     return xr.Dataset(
         {
@@ -57,12 +71,15 @@ def start_sensitivity(
     """
     v = [
         [
-            encode(model, segments, init=s, budget=budget, seed=i, sparse=False).v
+            layer_codes(
+                encode(model, segments, init=s, budget=budget, seed=i, sparse=False), posterior
+            )
             for i, s in enumerate(starts)
+            if s != "raw-gist" or model.gist.basis.shape[1] == model.n_density
         ]
         for budget in budgets
     ]
-    variance = np.var(v, axis=1, ddof=1) / posterior["posterior"]["v"].var(DRAWS).values
+    variance = np.var(v, axis=1, ddof=1) / layer_draws(posterior).var(DRAWS).values
     steps = [np.inf if budget is None else budget for budget in budgets]
     return xr.DataArray(np.sqrt(variance.mean(axis=-1)), {"budget": steps}, ("budget", "segment"))
 

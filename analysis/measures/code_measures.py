@@ -42,7 +42,7 @@ def descent_gaps(
     """Nats above the optimum of eq. 14 after 0, 1, ... iterations of conjugate gradient."""
     segments = model.segments(segments)
     start = initial_v(model, segments, init, np.random.default_rng(seed))
-    run = partial(descent, model.weights, model.priors, MOST_DESCENT_STEPS)
+    run = partial(descent, model.joint, MOST_DESCENT_STEPS)
     optimum = density_objective(model, segments, converged_v(model, segments))
     return in_batches(run, segments.x, start) - optimum[:, None]
 

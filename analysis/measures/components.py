@@ -3,8 +3,14 @@
 import numpy as np
 import scipy.signal
 import xarray as xr
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from scipy.optimize import linear_sum_assignment
+
+from ...inference.posterior.gaussians import fit_prior
+from ...inference.runtime.compilation import compiled
+from ...models import FittedModel
+from ...models.joint import Joint
+from ...sound import InputError
 
 SPECTRUM_OVERSAMPLING = 8
 DEAD_NORM = 1e-6
@@ -45,6 +51,27 @@ def time_frequency_extent(waveforms: Float[np.ndarray, "lag component"], rate: f
         for name, values in zip(names, (middle, high - low), strict=True):
             measures[name] = ("component", factor * values, {"units": units})
     return xr.Dataset(measures)
+
+
+def density_components(model: FittedModel) -> Float[np.ndarray, "sparse density"]:
+    """B. For a layer of your own, the Jacobian of log λ in its latents, at the middle of their prior.
+
+    The columns follow the latents, with v first. One that acts only through others is zero.
+    """
+    if not model.layer:
+        return model.B
+    jacobian = np.asarray(_jacobian(model.joint))
+    if jacobian.size and not np.linalg.norm(jacobian, axis=0).max() > DEAD_NORM:
+        raise InputError(
+            f"the layer {model.layer.name!r} has no B to show: its log λ has no slope at the middle "
+            "of its prior"
+        )
+    return jacobian
+
+
+@compiled()
+def _jacobian(joint: Joint) -> Array:
+    return joint.linearise(fit_prior(joint).mean)[1]
 
 
 def effective_rank(B: Float[np.ndarray, "sparse density"]) -> float:

@@ -8,6 +8,7 @@ from scipy.spatial.distance import jensenshannon
 
 from ...models import FittedModel
 from ...sound import Segments
+from .components import density_components
 
 BANDWIDTH_HZ = 125.0
 """The standard deviation of the spectrogram's Gaussian filters. In time it is 1.3 ms."""
@@ -74,7 +75,7 @@ def component_modulation(model: FittedModel, bandwidth: float = BANDWIDTH_HZ) ->
 
     As in the paper, its spectrogram is the sum of the sparse components', weighted by B.
     """
-    weights = xr.DataArray(model.B, dims=("item", "density_component"))
+    weights = xr.DataArray(density_components(model), dims=("item", "density_component"))
     patterns = xr.dot(weights, spectrograms(model.A.T, model.rate, bandwidth), dim="item")
     return modulation_spectrum(patterns.transpose("density_component", ...))
 

@@ -14,7 +14,7 @@ import xarray as xr
 from jaxtyping import Float
 
 from ...models import FittedModel
-from .components import directions, power_envelopes, power_spectra
+from .components import density_components, directions, power_envelopes, power_spectra
 
 KINDS = ("harmonic", "type-I AM", "type-II AM")
 RATES_HZ = np.geomspace(60, 400, 128)  # Wider than the voice range that the paper claims.
@@ -58,7 +58,7 @@ def pitch_units(model: FittedModel, seed: int = 0) -> xr.Dataset:
     is at least half its modulation's, stands 3.5 deviations out from the other low weights, and
     lies within 25% of the modulation rate.
     """
-    return classify(model.A, model.B, model.rate, seed)
+    return classify(model.A, density_components(model), model.rate, seed)
 
 
 def classify(A: np.ndarray, B: np.ndarray, rate: float, seed: int = 0) -> xr.Dataset:

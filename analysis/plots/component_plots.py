@@ -12,7 +12,7 @@ from scipy.signal import peak_widths
 
 from ...models import FittedModel
 from ...sound import InputError
-from ..measures.components import power_spectra, time_frequency_extent
+from ..measures.components import density_components, power_spectra, time_frequency_extent
 from ..measures.modulation import centres_of_mass, component_modulation
 from ..measures.pitch_criteria import LOW_FREQUENCY_HZ, peak_frequencies
 from .figures import COLOURS, SIGNED_MAP, new_figure
@@ -68,6 +68,8 @@ def plot_density_components(
 ) -> Figure:
     """The paper's figure 1: each sparse component as an ellipse, coloured by its weight in B.
 
+    For a layer of your own, B is its Jacobian, from `density_components`.
+
     Args:
         model: The fitted model.
         components: The columns of B to draw. By default all, from the most spectrally to the most
@@ -81,14 +83,15 @@ def plot_density_components(
         # Narrow filters see harmonics, and wide ones see pitch pulses.
         spectral = centres_of_mass(component_modulation(model, 32)).spectral.values
         temporal = centres_of_mass(component_modulation(model)).temporal.values
-        components = np.argsort(temporal / temporal.max() - spectral / spectral.max()).tolist()
+        order = np.argsort(temporal / np.nanmax(temporal) - spectral / np.nanmax(spectral))
+        components = order.tolist()
     columns = min(len(components), 10)
     rows = math.ceil(len(components) / columns)
     size = (1.35 * columns + 1.6, 1.9 * rows + 0.6)
     figure, axes = new_figure(rows, columns, size, figure, sharex=True, sharey=True)
-    shapes = ellipse_shapes(model)
+    shapes, B = ellipse_shapes(model), density_components(model)
     for ax, index in zip(axes.flat, components, strict=False):
-        ellipses = draw_ellipses(ax, model, index, shapes)
+        ellipses = draw_ellipses(ax, model, B[:, index], shapes)
         ax.set_title(_title(index, units), fontsize=8, pad=2)
     for ax in axes.flat[len(components) :]:
         ax.set_visible(False)
@@ -110,11 +113,11 @@ def plot_am_units(
     figure, axes = new_figure(2, len(components), size, figure, sharex=True, height_ratios=[3, 2])
     shapes, peaks = ellipse_shapes(model), peak_frequencies(model.A, model.rate)
     low = np.flatnonzero(peaks < max(LOW_FREQUENCY_HZ, np.sort(peaks)[:3].max()))
-    time = np.linspace(0, _window_ms(model), len(model.A))
+    time, B = np.linspace(0, _window_ms(model), len(model.A)), density_components(model)
     for (top, bottom), index in zip(axes.T, components, strict=True):
-        ellipses = draw_ellipses(top, model, index, shapes)
+        b = B[:, index]
+        ellipses = draw_ellipses(top, model, b, shapes)
         top.set(title=_title(index, units), ylabel="frequency (Hz)")
-        b = model.B[:, index]
         strongest = low[np.argsort(-np.abs(b[low]))[:2]]
         for atom, colour in zip(strongest, COLOURS, strict=False):
             label = f"{peaks[atom]:.0f} Hz, weight {b[atom]:+.2f}"
@@ -146,9 +149,9 @@ def ellipse_shapes(model: FittedModel) -> np.ndarray:
 
 
 def draw_ellipses(
-    ax: Axes, model: FittedModel, index: int, shapes: np.ndarray
+    ax: Axes, model: FittedModel, b: np.ndarray, shapes: np.ndarray
 ) -> EllipseCollection:
-    weights = model.B[:, index] / (np.abs(model.B[:, index]).max() + 1e-30)
+    weights = b / (np.abs(b).max() + 1e-30)
     order = np.argsort(np.abs(weights))  # The strongest are drawn last, on top.
     ellipses = EllipseCollection(
         shapes[order, 2],

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from ..checks.map_checks import DRAWS
+from ..checks.map_checks import DRAWS, layer_codes, layer_draws
 from .figures import COLOURS, budget_name, new_figure, plain
 
 
@@ -12,7 +12,7 @@ def plot_marginals(
     codes: xr.Dataset, posterior: xr.DataTree, *, figure: Figure | None = None
 ) -> Figure:
     """The MAP v over the posterior's 90% intervals, for the first, middle and last segments."""
-    draws = posterior["posterior"]["v"]
+    draws, found = layer_draws(posterior), layer_codes(codes, posterior)
     shown = np.unique(np.linspace(0, draws.sizes["segment"] - 1, 3).astype(int))
     figure, axes = new_figure(len(shown), 1, (11, 2.2 * len(shown)), figure, sharex=True)
     for ax, index in zip(axes[:, 0], shown, strict=True):
@@ -26,7 +26,7 @@ def plot_marginals(
             color=COLOURS[0],
             label="posterior, 90%",
         )
-        ax.plot(places, codes.v[index], "o", color=COLOURS[1], markersize=4, label="MAP")
+        ax.plot(places, found[index], "o", color=COLOURS[1], markersize=4, label="MAP")
         rms = posterior["constant_data"].dataset["rms"].values[index]
         ax.set(ylabel="v", title=f"segment {index}, whitened RMS {rms:.2g}", xmargin=0.01)
     axes[0, 0].legend(ncols=2, loc="lower center")

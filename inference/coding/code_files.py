@@ -12,13 +12,13 @@ import numpy as np
 import xarray as xr
 
 from ...models import FittedModel
+from ...models.fitted import fingerprint
 from ...models.outputs import check_apart, check_room, check_writable, netcdf_bytes, replacing
-from ...models.storage import fingerprint
 from ...sound import InputError
 from ...sound.files import AudioFile, find_audio
 from ..runtime.tasks import run_tasks
 from .encoding import encode_chunks
-from .optima import Method
+from .tuned import Method
 
 logger = logging.getLogger(__name__)
 

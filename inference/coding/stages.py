@@ -1,69 +1,33 @@
-"""The two stages of MAP, each the one model with its other sites conditioned or hidden.
+"""The two stages of MAP, each the one model with its other sites conditioned or left out.
 
 Joint MAP over (u, v) has no maximum: the density grows without bound as u and λ go to zero.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from jaxtyping import Array, ArrayLike
 
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
-from numpyro import handlers
-
-from ...models import Priors, hierarchical_model
-from ...models.fitted import Weights
+from ...models.joint import Joint
 from ..runtime.compilation import compiled
+from ..solvers.autodelta import Energy
 
 
-class Stage(NamedTuple):
-    """A NumPyro model without arguments, and the one site in it that is free."""
-
-    model: Callable[[], None]
-    site: str
-
-    def energy(self, value: ArrayLike) -> Float[Array, " segment"]:
-        """Each segment's negative log density with `value` at the free site."""
-        terms = site_log_densities(handlers.substitute(self.model, {self.site: value}))
-        return -jnp.asarray(sum(terms.values()))
+def density_stage(joint: Joint, x: ArrayLike) -> Energy:
+    """Eq. 14: v, given that u is the projection of x."""
+    u = x @ joint.projection()
+    return lambda v: -joint.given(v, u).total(without=("x",))
 
 
-def site_log_densities(model: Callable[[], None]) -> dict[str, Array]:
-    """The log density of each sample site, for each segment."""
-    sites = handlers.trace(model).get_trace()
-    return {
-        name: site["fn"].log_prob(site["value"])
-        for name, site in sites.items()
-        if site["type"] == "sample" and name != "B"
-    }
-
-
-def density_stage(
-    weights: Weights, priors: Priors, x: ArrayLike, v_location: ArrayLike = 0.0
-) -> Stage:
-    """Eq. 14: v, given that u is the projection Aᵀx."""
-    model = partial(hierarchical_model, *weights, x, priors=priors, v_location=v_location)
-    given_u = handlers.condition(model, {"u": jnp.matmul(x, weights.A)})
-    return Stage(handlers.block(given_u, hide=["B", "x"]), "v")
-
-
-def sparse_stage(weights: Weights, priors: Priors, x: ArrayLike, v: ArrayLike) -> Stage:
+def sparse_stage(joint: Joint, x: ArrayLike, v: ArrayLike) -> Energy:
     """Eq. 15: u, given v."""
-    model = partial(hierarchical_model, *weights, x, priors=priors)
-    return Stage(handlers.block(handlers.condition(model, {"v": v}), hide=["B", "v"]), "u")
+    return lambda u: -joint.given(v, u, x).total(without=tuple(joint.columns))
 
 
-@compiled("priors")
-def density_energy(
-    weights: Weights, priors: Priors, x: ArrayLike, v: ArrayLike, v_location: ArrayLike = 0.0
-) -> Array:
+@compiled()
+def density_energy(joint: Joint, x: ArrayLike, v: Array, v_location: ArrayLike = 0.0) -> Array:
     """The objective of eq. 14, in nats, with its constants."""
-    return density_stage(weights, priors, x, v_location).energy(v)
+    return density_stage(joint.located(v_location), x)(v)
 
 
-@compiled("priors")
-def sparse_energy(
-    weights: Weights, priors: Priors, x: ArrayLike, v: ArrayLike, u: ArrayLike
-) -> Array:
+@compiled()
+def sparse_energy(joint: Joint, x: ArrayLike, v: ArrayLike, u: Array) -> Array:
     """The objective of eq. 15, in nats, with its constants."""
-    return sparse_stage(weights, priors, x, v).energy(u)
+    return sparse_stage(joint, x, v)(u)

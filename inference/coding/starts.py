@@ -1,25 +1,28 @@
 """Where inference begins: the gist, and the starts that the paper compares with it."""
 
 import math
-from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from ...models import FittedModel, Priors
+from ...models import FittedModel
 from ...models.families import scaled
-from ...models.fitted import Weights
 from ...models.gist import Gist
+from ...models.joint import Joint
 from ...sound import InputError, Segments
+from ..latents import named_latents
 from ..runtime.batches import in_batches
 from ..runtime.compilation import compiled
-from .flat import flat_code
-from .optima import Method, first_u
+from .flat import flat_code, flat_joint
+from .optima import first_u
+from .tuned import Method, choose
 
 STARTS = ("gist", "raw-gist", "shuffled-gist", "random", "local-variance", "zero")
 PAPER_STARTS = ("raw-gist", "random:0.1", "random:0.5", "random:1.0", "local-variance")
+MOST_OVERLAP = 0.1  # Or each sparse component would be its own main neighbour.
 
 
 def parse_start(init: str) -> tuple[str, float]:
@@ -38,7 +41,7 @@ def parse_start(init: str) -> tuple[str, float]:
 def initial_values(
     model: FittedModel, segments: Segments, init: str = "gist", *, seed: int = 0
 ) -> dict[str, np.ndarray]:
-    """Starting values of the sites `v` and `u`, for NumPyro's `init_to_value(values=...)`.
+    """Starting values of the layer's latents and of `u`, for NumPyro's `init_to_value(values=...)`.
 
     Args:
         model: The fitted model.
@@ -50,7 +53,8 @@ def initial_values(
     """
     segments = model.segments(segments)
     v = initial_v(model, segments, init, np.random.default_rng(seed))
-    return {"v": v, "u": in_batches(partial(first_u, model.weights), segments.x, v)}
+    u = in_batches(partial(first_u, model.joint), segments.x, v)
+    return named_latents(model.joint, v) | {"u": u}
 
 
 def initial_v(
@@ -67,9 +71,11 @@ def initial_v(
     if name == "random":
         return scale * rng.standard_normal(shape, np.float32)
     if name == "local-variance":
-        return in_batches(partial(local_variance, *local_variance_maps(model.weights)), segments.x)
+        return in_batches(partial(local_variance, variance_maps(model.joint)), segments.x)
     code = gist_code(model.gist, segments, method)
     if name == "raw-gist":
+        if code.shape != shape:
+            raise InputError(f"the raw gist has {code.shape[1]} components, and v has {shape[1]}")
         return code
     # Not a BLAS product, whose rounding would depend on the number of rows.
     v = np.einsum("ng,gd->nd", code, model.gist.readout) + model.gist.intercept
@@ -78,40 +84,56 @@ def initial_v(
 
 def prior_on_v(
     model: FittedModel, segments: Segments, from_gist: bool
-) -> tuple[Priors, Float[np.ndarray, "segment density"]]:
-    """The priors, and the location of v's for each segment: zero, or the gist's prediction."""
+) -> tuple[Joint, Float[np.ndarray, "segment density"]]:
+    """The model, and the location of v's prior for each segment: zero, or the gist's prediction."""
     if not (from_gist and model.n_density):
-        return model.priors, np.zeros((len(segments), model.n_density), np.float32)
-    priors = replace(model.priors, v=scaled(model.priors.v, model.gist.spread))
-    return priors, initial_v(model, segments, "gist", np.random.default_rng(0))
+        return model.joint, np.zeros((len(segments), model.n_density), np.float32)
+    if model.layer:
+        raise InputError("gist_prior moves the prior of the paper's layer, and this is another")
+    narrowed = model.with_priors(v=scaled(model.priors.v, model.gist.spread))
+    return narrowed.joint, initial_v(model, segments, "gist", np.random.default_rng(0))
 
 
 def gist_code(gist: Gist, segments: Segments, method: Method) -> Float[np.ndarray, "segment gist"]:
     """v_G of eq. 13."""
-    code = partial(_gist_code, gist.mean, gist.projection, gist.basis, method)
+    if not gist.basis.size:
+        return np.zeros((len(segments), 0), np.float32)
+    joint = flat_joint(gist.basis)
+    code = partial(_gist_code, gist.mean, gist.projection, joint, choose(joint, method).u)
     return in_batches(code, segments.context)
 
 
-@compiled("method")
+@compiled("by_admm")
 def _gist_code(
-    mean: Array, projection: Array, basis: Array, method: Method, context: Array
+    mean: Array, projection: Array, joint: Joint, by_admm: bool, context: Array
 ) -> Array:
-    return flat_code(basis, method, (context - mean) @ projection)  # eqs. 12 and 13
+    return flat_code(joint, by_admm, (context - mean) @ projection)  # eqs. 12 and 13
+
+
+class VarianceMaps(NamedTuple):
+    """From x to the variance around each sparse component, and from log λ to v."""
+
+    projection: Array
+    neighbours: Array
+    offset: Array
+    to_v: Array
 
 
 @compiled()
-def local_variance_maps(weights: Weights) -> tuple[Weights, Array, Array]:
-    """The average over each sparse component's neighbours, and the least-squares map to v."""
-    A, B, _ = weights
-    overlap = (A.T @ A) ** 2
-    overlap = jnp.minimum(overlap, 0.1)  # Or each component would be its own main neighbour.
-    return weights, overlap / overlap.sum(0), B @ jnp.linalg.inv(B.T @ B + jnp.eye(B.shape[1]))
+def variance_maps(joint: Joint) -> VarianceMaps:
+    offset, B = joint.linearise(jnp.zeros(joint.n_density))
+    to_v = B @ jnp.linalg.inv(B.T @ B + jnp.eye(B.shape[1]))
+    return VarianceMaps(joint.projection(), neighbours(joint.A), offset, to_v)
+
+
+def neighbours(A: Array) -> Array:
+    """The weights with which each sparse component averages over those that it overlaps."""
+    overlap = jnp.minimum((A.T @ A) ** 2, MOST_OVERLAP)
+    return overlap / (overlap.sum(0) + 1e-30)
 
 
 @compiled()
-def local_variance(
-    weights: Weights, neighbours: Array, to_v: Array, x: Array, floor: ArrayLike = 1e-12
-) -> Array:
-    variance = (x @ weights.A) ** 2 @ neighbours
+def local_variance(maps: VarianceMaps, x: Array) -> Array:
+    variance = (x @ maps.projection) ** 2 @ maps.neighbours
     # A Laplace of scale λ has the variance 2λ².
-    return (jnp.log(variance / 2 + floor) / 2 - weights.offset) @ to_v
+    return (jnp.log(variance / 2 + 1e-12) / 2 - maps.offset) @ maps.to_v

@@ -5,7 +5,7 @@ import numpy as np
 from ...models import FittedModel
 from ...sound import Segments
 from .encoding import converged_v, density_objective
-from .optima import Method
+from .tuned import Method
 
 QUANTILES = np.linspace(0, 1, 101)
 
@@ -17,7 +17,7 @@ def segment_statistics(
     energy = density_objective(model, segments, converged_v(model, segments, method))
     return {
         "level_db": 20 * np.log10(segments.rms),
-        "misfit": energy / len(model.B) - np.log(segments.rms),
+        "misfit": energy / model.A.shape[1] - np.log(segments.rms),
     }
 
 

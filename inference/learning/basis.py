@@ -10,12 +10,13 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 
-from ...models import Priors
+from ...models.fitted import Weights
+from ...models.joint import Joint
 from ..coding import flat
-from ..coding.optima import Method, approximate_u
+from ..coding.optima import approximate_u
+from ..coding.tuned import Method, choose
 from ..runtime.batches import in_batches
 from ..runtime.compilation import compiled
-from ..solvers.shrinkage import is_tuned_for_u
 from . import by_map
 from .trainer import STEPS_PER_ROUND
 
@@ -45,14 +46,15 @@ class BasisLearning:
     @cached_property
     def _plan(self) -> by_map.Plan:
         priors = replace(flat.PRIORS, u=self.prior)
-        return by_map.Plan(priors, ("A",), self.method, u_steps=INNER_STEPS)
+        tuned = choose(flat.flat_joint(self.first_basis, priors), self.method)
+        return by_map.Plan(priors, ("A",), tuned, u_steps=INNER_STEPS)
 
     @property
     def _tuned(self) -> bool:
-        return self.method == "auto" and is_tuned_for_u(self._plan.priors)
+        return self._plan.tuned.u
 
     def _svi_arguments(self, basis: np.ndarray) -> tuple:
-        return flat.flat_weights(basis), self._plan, by_map.Numbers(self.steps, RATE, RATE)
+        return _flat_weights(basis), self._plan, by_map.Numbers(self.steps, RATE, RATE)
 
     def begin(self) -> Any:
         basis = np.asarray(by_map.unit_columns(self.first_basis))
@@ -68,7 +70,8 @@ class BasisLearning:
             # Forget fast while the basis moves, and then average over ever more minibatches.
             late = np.maximum(first + np.arange(STEPS_PER_ROUND) - 0.6 * self.steps, 0)
             kept = (1 - 1 / (3 + late / 6)).astype(np.float32)
-            basis, memory = _advance(self._plan.priors, basis, memory, count, batches, kept)
+            joint = flat.flat_joint(basis, self._plan.priors)
+            basis, memory = _advance(joint, memory, count, batches, kept)
             power = np.diag(memory[0])
         else:
             arguments, no_v = self._svi_arguments(basis), batches[..., :0]
@@ -87,7 +90,7 @@ class BasisLearning:
 
     def score(self, state: Any) -> float:
         plan = self._plan._replace(u_steps=(3 * INNER_STEPS[0], 2 * INNER_STEPS[1]))
-        energy = partial(by_map.held_out_energy, flat.flat_weights(state[0]), plan)
+        energy = partial(by_map.held_out_energy, _flat_weights(state[0]), plan)
         return float(in_batches(energy, self.held_out).mean())
 
 
@@ -107,18 +110,20 @@ def update_columns(A: Array, code_products: Array, data_products: Array) -> Arra
     return jax.lax.fori_loop(0, A.shape[1], update, A.T).T
 
 
-@compiled("priors")
-def _advance(
-    priors: Priors, basis: Array, products: tuple, count: ArrayLike, batches: Array, kept: Array
-) -> tuple:
+def _flat_weights(basis: np.ndarray) -> Weights:
+    return Weights(basis, **flat.flat_joint(basis).params)
+
+
+@compiled()
+def _advance(joint: Joint, products: tuple, count: ArrayLike, batches: Array, kept: Array) -> tuple:
     def step(index: int, state: tuple) -> tuple:
         basis, (code_products, data_products) = state
         x = batches[index]
-        u = approximate_u(flat.flat_weights(basis), priors, "auto", INNER_STEPS, x, x[:, :0])
+        u = approximate_u(replace(joint, A=basis), True, INNER_STEPS, x, x[:, :0])
         products = kept[index] * code_products + u.T @ u, kept[index] * data_products + u.T @ x
         return update_columns(basis, *products), products
 
-    return jax.lax.fori_loop(0, count, step, (basis, products))
+    return jax.lax.fori_loop(0, count, step, (joint.A, products))
 
 
 def _wasted(basis: np.ndarray, power: np.ndarray) -> np.ndarray:

@@ -17,9 +17,11 @@ from numpyro.infer.autoguide import AutoDelta
 
 from ...models import Priors, hierarchical_model
 from ...models.fitted import Weights
-from ..coding.optima import Method, approximate_u, approximate_v, budgeted_v
+from ...models.joint import Joint
+from ..coding.optima import approximate_u, approximate_v, budgeted_v
 from ..coding.stages import density_energy, sparse_energy
-from ..coding.starts import local_variance, local_variance_maps
+from ..coding.starts import local_variance, variance_maps
+from ..coding.tuned import Tuned
 from ..runtime.batches import in_batches
 from ..runtime.compilation import compiled
 from .trainer import STEPS_PER_ROUND
@@ -34,11 +36,14 @@ class Plan(NamedTuple):
 
     priors: Priors
     free: tuple[str, ...]
-    method: Method = "auto"
+    tuned: Tuned = Tuned(False, False)
     rule: str = "projection"
     budgeted: bool = False
     from_local_variance: bool = False
     u_steps: tuple[int, int] = INNER_U_STEPS
+
+    def joint(self, weights: Weights) -> Joint:
+        return Joint.of(weights.A, {"B": weights.B, "offset": weights.offset}, self.priors)
 
 
 class Numbers(NamedTuple):
@@ -59,8 +64,9 @@ class Codes(NamedTuple):
     u: Any
 
 
-def unit_columns(matrix: ArrayLike) -> Array:
-    return matrix / jnp.linalg.norm(matrix, axis=0)
+def unit_columns(matrix: Any) -> Any:
+    """For JAX or NumPy arrays."""
+    return matrix / (matrix**2).sum(axis=0) ** 0.5
 
 
 def learning_model(weights: Weights, plan: Plan, prior_weight: ArrayLike, codes: Codes) -> None:
@@ -174,20 +180,21 @@ def held_out_energy(weights: Weights, plan: Plan, x: Array) -> Array:
     plan = plan._replace(budgeted=False, from_local_variance=True)
     _, v, u = _infer(weights, plan, 0, x, jnp.zeros(0))
     if "A" in plan.free:
-        return sparse_energy(weights, plan.priors, x, v, u)
-    return density_energy(weights, plan.priors, x, v)
+        return sparse_energy(plan.joint(weights), x, v, u)
+    return density_energy(plan.joint(weights), x, v)
 
 
 def _infer(weights: Weights, plan: Plan, budget: ArrayLike, x: Array, start: Array) -> Codes:
+    joint = plan.joint(weights)
     if plan.from_local_variance:
-        start = local_variance(*local_variance_maps(weights), x)
+        start = local_variance(variance_maps(joint), x)
     if plan.budgeted and start.size:
-        v = budgeted_v(weights, plan.priors, budget, x, start)
+        v = budgeted_v(joint, budget, x, start)
     else:
-        v = approximate_v(weights, plan.priors, plan.method, INNER_V_STEPS, x, start)
+        v = approximate_v(joint, plan.tuned.v, INNER_V_STEPS, x, start)
     if "A" not in plan.free and plan.rule == "projection":
         return Codes(x, v, x @ weights.A)  # Nothing that is learned depends on the sparse code.
-    return Codes(x, v, approximate_u(weights, plan.priors, plan.method, plan.u_steps, x, v))
+    return Codes(x, v, approximate_u(joint, plan.tuned.u, plan.u_steps, x, v))
 
 
 def _svi(weights: Weights, plan: Plan, numbers: Numbers) -> tuple[SVI, Any]:

@@ -10,16 +10,16 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from ...models import FittedModel, Priors
-from ...models.fitted import Weights
+from ...models import FittedModel
 from ...models.gist import Gist
+from ...models.joint import Joint
 from ...sound import InputError, Segments
 from ...sound.segments import thinned
 from ..coding import flat
 from ..coding.encoding import converged_v, density_objective
-from ..coding.optima import Method
 from ..coding.stages import density_energy
 from ..coding.starts import gist_code, initial_v
+from ..coding.tuned import Method
 from ..runtime.compilation import compiled
 from .basis import BasisLearning
 from .settings import Settings
@@ -92,7 +92,7 @@ def calibrate_gist(model: FittedModel, train: Segments, method: Method) -> Gist:
     best, found, zero = (energy(start).mean() for start in (v, code @ readout + intercept, 0 * v))
     if not zero - found > WEAK_GAIN * (zero - best):
         few = (thinned(rows, MOST_FITTED_SEGMENTS) for rows in (segments.x, code))
-        readout, intercept = jax.device_get(_fit_readout(model.weights, model.priors, *few))
+        readout, intercept = jax.device_get(_fit_readout(model.joint, *few))
     return _with_map(model.gist, code, v, readout, intercept)
 
 
@@ -112,19 +112,19 @@ def _with_map(
     return replace(gist, readout=readout, intercept=intercept, spread=spread)
 
 
-@compiled("priors")
-def _fit_readout(weights: Weights, priors: Priors, x: Array, code: Array) -> tuple[Array, Array]:
+@compiled()
+def _fit_readout(joint: Joint, x: Array, code: Array) -> tuple[Array, Array]:
     adam, size = optax.adam(optax.cosine_decay_schedule(0.05, 300), b2=0.9), code.shape[1]
 
     def loss(linear: tuple) -> Array:
-        fit = density_energy(weights, priors, x, code @ linear[0] + linear[1]).mean()
+        fit = density_energy(joint, x, code @ linear[0] + linear[1]).mean()
         return fit + (linear[0] ** 2).sum() * size / len(x)
 
     def step(_: int, state: tuple) -> tuple:
         update, memory = adam.update(jax.grad(loss)(state[0]), state[1])
         return optax.apply_updates(state[0], update), memory
 
-    zero = jnp.zeros((size, size)), jnp.zeros(size)
+    zero = jnp.zeros((size, joint.n_density)), jnp.zeros(joint.n_density)
     return jax.lax.fori_loop(0, 300, step, (zero, adam.init(zero)))[0]
 
 

@@ -1,149 +1,30 @@
-"""From audio to a fitted model, phase by phase."""
+"""The first model of a fit, and the phases in which the paper learns it by MAP."""
 
-import json
-import os
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+import scipy.fft
 
 from ...models import FittedModel, Priors
-from ...models.netcdf import library_versions
-from ...models.outputs import check_apart, check_writable
-from ...models.storage import fingerprint, hash_of, priors_json
-from ...sound import Audio, InputError, Segments
-from ..arguments import check_range
+from ...sound import Segments
+from ...sound.segments import thinned
 from ..coding.starts import initial_v, parse_start
-from ..coding.typicality import reference_quantiles
-from ..runtime.threads import one_blas_thread
+from ..coding.tuned import choose
+from ..floor import with_floor
 from .basis import BasisLearning
 from .by_map import Numbers, Plan, WeightLearning
-from .by_marginal_likelihood import learn_by_marginal_likelihood
-from .corpus import Corpus, load_corpus, loud_rows
-from .gist_pathway import calibrate_gist, learn_gist, start_objectives
+from .corpus import Corpus, loud_rows
+from .gist_pathway import learn_gist
 from .settings import Settings
 from .trainer import Trainer
 
 FIRST_B_NORM = 1.8
+"""About the norm at which a column of B settles on speech."""
 DENSITY_RATE = 0.02
 JOINT_RATES = (0.002, 0.0001)
-
-
-def fit(
-    audio: Audio | Segments,
-    *,
-    priors: Priors | None = None,
-    start: FittedModel | None = None,
-    held_out: Audio | Segments | None = None,
-    level: float | None = None,
-    channel: int | None = None,
-    output: str | os.PathLike | None = None,
-    progress: bool = True,
-    **settings: Any,
-) -> FittedModel:
-    """Learn a model: A by plain sparse coding, the gist, B given A, then A and B together.
-
-    Args:
-        audio: Files, folders, (samples, sample rate) pairs, or segments.
-        priors: By default the paper's, or those of `start`.
-        start: A model to go on from. It fixes the rate, window, whitening and A's size. With
-            another `n_density`, B starts afresh.
-        held_out: The sound on which progress is measured. By default, a tenth of the speakers.
-        level: As for `FittedModel.segments`.
-        channel: As for `FittedModel.segments`.
-        output: The model file to write. A checkpoint stands beside it until the fit ends, and the
-            same call resumes from it.
-        progress: Whether to show progress bars.
-        **settings: Any field of `Settings`, such as `steps`, `seed`, `n_density` or `freeze`.
-    """
-    chosen = resolve_settings(settings, start, audio)
-    priors = priors or (start.priors if start else Priors())
-    priors.check_sizes(chosen.window, chosen.sparse_size, chosen.n_density)
-    priors.check_modes()
-    if output is not None:
-        check_writable(output)
-    front_end = start.front_end if start else None
-    corpus = load_corpus(
-        audio, chosen, held_out=held_out, front_end=front_end, level=level, channel=channel
-    )
-    if output is not None:
-        check_apart(output, (r.path for r in corpus.recordings + corpus.unseen))
-    return fit_corpus(corpus, chosen, priors, start=start, output=output, progress=progress)
-
-
-def resolve_settings(
-    given: dict[str, Any], start: FittedModel | None, audio: Audio | Segments | None = None
-) -> Settings:
-    """The settings, with the sizes that a starting model or ready segments fix."""
-    if start is None:
-        if given.get("freeze"):
-            raise InputError("only the weights of a starting model can be frozen; give one")
-        if isinstance(audio, Segments):
-            window_ms = 1000 * audio.waveform.shape[1] / audio.rate
-            given = {"rate": audio.rate, "window_ms": window_ms} | given
-        check_range("without a starting model, steps", given.get("steps", 1), 1)
-        return Settings(**given)
-    n_lags, n_sparse = start.A.shape
-    sizes: dict[str, Any] = {
-        "rate": start.rate,
-        "window_ms": 1000 * n_lags / start.rate,
-        "n_sparse": n_sparse,
-    }
-    sizes["n_density"] = start.n_density
-    settings = Settings(**(sizes | given))
-    if (settings.rate, settings.window, settings.sparse_size) != (start.rate, n_lags, n_sparse):
-        raise InputError(f"the rate, window and n_sparse must be those of the start, {start!r}")
-    if "B" in settings.freeze and settings.n_density != start.n_density:
-        raise InputError(f"B cannot be frozen and have {settings.n_density} columns: {start!r}")
-    return settings
-
-
-@one_blas_thread()
-def fit_corpus(
-    corpus: Corpus,
-    settings: Settings,
-    priors: Priors,
-    *,
-    start: FittedModel | None = None,
-    output: str | os.PathLike | None = None,
-    progress: bool = False,
-) -> FittedModel:
-    identity = fit_identity(corpus, settings, priors, start)
-    # Named by all that it depends on, so another fit neither resumes nor overwrites it.
-    checkpoint = None if output is None else Path(f"{output}.{identity}.checkpoint")
-    trainer = Trainer(settings.seed, checkpoint, progress)
-
-    model = _first_model(corpus, settings, priors, start, trainer)
-    model = _learn_weights(model, corpus, settings, trainer)
-    if settings.marginal_steps:
-        model = learn_by_marginal_likelihood(model, corpus, settings, trainer)
-    provenance = {
-        "versions": library_versions(),
-        "identity": identity,
-        "settings": asdict(settings),
-        "start": start and fingerprint(start),
-        "data": corpus.summary(),
-    }
-    if model.n_density:
-        model = replace(model, gist=calibrate_gist(model, corpus.train, settings.method))
-        provenance["start_objectives"] = start_objectives(model, corpus.held_out, settings.method)
-    provenance["reference"] = reference_quantiles(model, corpus.held_out, settings.method)
-    model = replace(model, history=trainer.history, provenance=provenance)
-    if output is not None and checkpoint is not None:
-        model.save(output)
-        checkpoint.unlink(missing_ok=True)
-    return model
-
-
-def fit_identity(
-    corpus: Corpus, settings: Settings, priors: Priors, start: FittedModel | None
-) -> str:
-    """A hash of all that a fit's result depends on."""
-    described = [asdict(settings), library_versions(), start and fingerprint(start)]
-    data = [part.waveform for part in (corpus.train, corpus.held_out)]
-    return hash_of(json.dumps(described), priors_json(priors), *data)
+"""Adam's, for B and for A. They are small, since both have all but converged by then."""
+MOST_FIRST_SEGMENTS = 20_000
 
 
 def with_raw_gist(model: FittedModel) -> FittedModel:
@@ -163,15 +44,39 @@ def _random_B(n_sparse: int, n_density: int, rng: np.random.Generator) -> np.nda
     return rng.standard_normal((n_sparse, n_density), np.float32) * (FIRST_B_NORM / n_sparse**0.5)
 
 
-def _first_model(
+def first_model(
     corpus: Corpus, settings: Settings, priors: Priors, start: FittedModel | None, trainer: Trainer
 ) -> FittedModel:
     if start and start.n_density == settings.n_density:
-        return replace(start, priors=priors)
-    A = start.A if start else _learn_first_A(corpus, settings, priors, trainer)
+        return replace(start, priors=priors, complete=settings.complete)
+    if start:
+        A = start.A
+    elif settings.complete:
+        A = scipy.fft.idct(np.eye(settings.window, dtype="f4"), axis=0, norm="ortho")
+    else:
+        A = _learn_first_A(corpus, settings, priors, trainer)
     gist = learn_gist(corpus.train, corpus.held_out, settings, trainer)
-    B = _random_B(A.shape[1], settings.n_density, trainer.rng("B"))
-    return FittedModel(A, B, np.zeros(len(B), np.float32), priors, corpus.front_end, gist)
+    B, offset = (
+        _random_B(A.shape[1], settings.n_density, trainer.rng("B")),
+        np.zeros(A.shape[1], "f4"),
+    )
+    if settings.complete:
+        x = with_floor(thinned(corpus.train, MOST_FIRST_SEGMENTS)).x
+        B, offset = _principal_scales(np.linalg.solve(A, x.T).T, B)
+    return FittedModel(A, B, offset, priors, corpus.front_end, gist, complete=settings.complete)
+
+
+def _principal_scales(u: np.ndarray, random_B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """B and the offset from the principal components of log |u|, as if v had a Laplace's variance."""
+    log_size = np.log(np.abs(u) + 1e-12)
+    centred = log_size - log_size.mean(axis=0)
+    variances, directions = np.linalg.eigh(centred.T @ centred / len(u))
+    count = min(random_B.shape[1], len(variances) - 1)
+    top, own = directions[:, ::-1][:, :count], variances[0]
+    B = 0.1 * random_B
+    B[:, :count] += top * np.sqrt((variances[::-1][:count] - own) / 2)
+    left = log_size - centred @ top @ top.T
+    return B, np.log(np.exp(left).mean(axis=0))
 
 
 def _learn_first_A(
@@ -192,7 +97,7 @@ def _learn_first_A(
     return trainer.run("sparse_components", "eq. 15 with λ = 1, at unit level", phase)[0]
 
 
-def _learn_weights(
+def learn_by_map(
     model: FittedModel, corpus: Corpus, settings: Settings, trainer: Trainer
 ) -> FittedModel:
     scales: tuple[str, ...] = ("B",) if model.n_density and "B" not in settings.freeze else ()
@@ -213,7 +118,8 @@ def _learn_weights(
     rows = loud_rows(corpus.train, settings.least_rms)
     held_out = corpus.held_out.x[loud_rows(corpus.held_out, settings.least_rms)]
     starts = _starts(model, corpus.train, rows, settings)
-    plan = Plan(model.priors, (), settings.method, settings.rule, settings.budget is not None)
+    tuned = choose(model.joint, settings.method)
+    plan = Plan(model.priors, (), tuned, settings.rule, settings.budget is not None)
     plan = plan._replace(from_local_variance=settings.init == "local-variance")
     prior_weight = settings.batch_size / settings.segments_per_prior
     for name, objective, free, steps, rates in phases:

@@ -3,6 +3,7 @@
 import io
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -47,7 +48,12 @@ class Trainer:
         return np.random.default_rng([self.seed, step, *name.encode()])
 
     def run(
-        self, name: str, objective: str, phase: Phase, round_steps: int = STEPS_PER_ROUND
+        self,
+        name: str,
+        objective: str,
+        phase: Phase,
+        round_steps: int = STEPS_PER_ROUND,
+        is_done: Callable[[Any], bool] = lambda _: False,
     ) -> Any:
         """Take the phase from where the checkpoint left it to its end, and return its state."""
         state = phase.begin()
@@ -66,7 +72,7 @@ class Trainer:
             disable=not self.progress,
             mininterval=0.1 if sys.stderr.isatty() else 10,
         ) as bar:
-            while step < phase.steps:
+            while step < phase.steps and not is_done(state):
                 count = min(round_steps, phase.steps - step)
                 state = jax.device_get(phase.advance(state, step, count, self.rng(name, step + 1)))
                 step += count
@@ -78,7 +84,7 @@ class Trainer:
                         f"learning diverged in the phase '{name}' by step {step}: the {what} not "
                         "finite. The scales of the priors may be far from those of the data"
                     )
-                self._keep(name, state, curve, now=step == phase.steps)
+                self._keep(name, state, curve, now=step == phase.steps or is_done(state))
                 bar.set_postfix_str(f"held out {curve[-1][1]:.2f}", refresh=False)
                 bar.update(count)
         steps, scores = np.array(curve).T

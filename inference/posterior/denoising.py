@@ -8,14 +8,16 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, Float
 
-from ...models import FittedModel, Priors
-from ...models.fitted import Weights
+from ...models import FittedModel
+from ...models.joint import Joint
 from ...sound import InputError, Segments
 from ..coding.starts import prior_on_v
+from ..latents import dimensions, named_latents
 from ..runtime.batches import in_batches
 from ..runtime.compilation import compiled, double_precision
-from . import approximation
-from .approximation import Segment
+from . import propagation
+from .gaussians import Gaussian, fit_prior
+from .propagation import Segment
 
 BATCH = 4
 GAP_DRAWS = 12
@@ -29,7 +31,7 @@ def denoise(
     *,
     gist_prior: bool = False,
 ) -> xr.Dataset:
-    """Approximate posterior means of v, u and the clean, whitened x.
+    """Approximate posterior means of the layer's latents, u and the clean, whitened x.
 
     `segments.to_sound(result.x)` overlap-adds the last into a recording. With no noise, this is a
     quick posterior mean of the codes, at about a thousandth of the cost of sampling.
@@ -42,16 +44,13 @@ def denoise(
         gist_prior: Centre the prior on v at the gist's prediction.
     """
     segments = model.segments(segments)
-    priors, locations = prior_on_v(model, segments, gist_prior)
+    joint, locations = prior_on_v(model, segments, gist_prior)
     covariance = whitened_noise(model.front_end.whitening, noise)
-    run = partial(double_precision(_denoise, priors), model.weights, covariance)
+    run = partial(double_precision(_denoise), joint, fit_prior(joint), covariance)
     x, u, v = in_batches(run, segments.x, locations, segments.gain, size=BATCH)
+    found = {"x": x, "u": u} | named_latents(joint, v)
     return xr.Dataset(
-        {
-            "x": (("time", "lag"), x),
-            "u": (("time", "sparse_component"), u),
-            "v": (("time", "density_component"), v),
-        },
+        {name: (("time", *dimensions(name, mean.ndim - 1)), mean) for name, mean in found.items()},
         {"time": ("time", segments.time, {"units": "s"})},
     )
 
@@ -76,38 +75,40 @@ def predict_gap(
     masked = segments.waveform.copy()
     masked[:, gap] = 0
     draws = np.random.default_rng(seed).standard_normal((GAP_DRAWS, model.n_density))
-    run = partial(
-        double_precision(_predict_gap, model.priors), model.weights, whitening[gap], draws
+    given = model.joint, fit_prior(model.joint), whitening[gap], draws
+    return in_batches(
+        partial(double_precision(_predict_gap), *given), masked @ whitening, size=BATCH
     )
-    return in_batches(run, masked @ whitening, size=BATCH)
 
 
-@compiled("priors")
+@compiled()
 def _denoise(
-    priors: Priors, weights: Weights, covariance: Array, x: Array, locations: Array, gains: Array
+    joint: Joint, prior: Gaussian, covariance: Array, x: Array, locations: Array, gains: Array
 ) -> tuple[Array, Array, Array]:
     def one(item: tuple) -> tuple:
-        segment = Segment(item[0], item[1], added_noise=item[2] ** 2 * covariance)
-        state, moments = approximation.solve(weights, priors, segment)
+        segment = Segment(item[0], item[2] ** 2 * covariance)
+        state, moments, _ = propagation.solve(
+            joint.located(item[1]), prior.shifted(item[1]), segment
+        )
         return segment.x - segment.added_noise @ moments.surprise, moments.u_mean, state.v
 
     return jax.lax.map(one, (x, locations, gains))
 
 
-@compiled("priors")
-def _predict_gap(priors: Priors, weights: Weights, rows: Array, draws: Array, x: Array) -> tuple:
+@compiled()
+def _predict_gap(joint: Joint, prior: Gaussian, rows: Array, draws: Array, x: Array) -> tuple:
     """A gap is noise of vast variance, which here has happened to cancel the samples."""
 
     def one(x: Array) -> tuple:
-        segment = Segment(x, 0.0, added_noise=_GAP_VARIANCE * rows.T @ rows)
-        state, moments = approximation.solve(weights, priors, segment)
+        segment = Segment(x, _GAP_VARIANCE * rows.T @ rows)
+        state, _, curvature = propagation.solve(joint, prior, segment)
 
         def given(v: Array) -> tuple:
-            moments = approximation.condition(weights, priors, segment, state._replace(v=v))
+            moments = propagation.condition(joint, segment, state.sites, v)
             known = ((moments.inverse_root @ rows.T) ** 2).sum(axis=0)
             variance = _GAP_VARIANCE * (1 - _GAP_VARIANCE * known)
             return -_GAP_VARIANCE * rows @ moments.surprise, jnp.sqrt(variance)
 
-        return jax.lax.map(given, state.v + draws @ jnp.linalg.cholesky(moments.v_covariance).T)
+        return jax.lax.map(given, state.v + draws @ curvature.posterior.axes)
 
     return jax.lax.map(one, x)

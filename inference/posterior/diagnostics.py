@@ -6,6 +6,9 @@ import warnings
 import numpy as np
 import xarray as xr
 
+from ...sound import InputError
+
+DRAWS = ("chain", "draw")
 LEAST_ESS = 400
 MOST_R_HAT = 1.05
 MOST_DIVERGENT = 0.005
@@ -21,14 +24,43 @@ class ConvergenceWarning(UserWarning):
 
 
 def convergence(posterior: xr.DataTree) -> xr.Dataset:
-    """The bulk `ess` and `r_hat` of each v, and each segment's share of `divergent` draws."""
-    site = "v" if posterior["posterior"]["v"].size else "u"
-    draws = posterior["posterior"][site].transpose(..., "chain", "draw")
-    ess, r_hat = ess_and_r_hat(draws.values)
+    """Whether a result of `sample_posterior` or `sample_components` can be trusted.
+
+    Returns:
+        For Markov chains, the bulk `ess` and `r_hat` of each latent of the density layer, along
+        `density_component`, and each segment's share of `divergent` draws. A flat model gives those
+        of u. For a variational posterior, its `pareto_k`, which should be under 0.7.
+    """
+    groups = getattr(posterior, "children", {})
+    statistics = groups["sample_stats"].dataset if "sample_stats" in groups else xr.Dataset()
+    if "pareto_k" in statistics:
+        return xr.Dataset({"pareto_k": statistics["pareto_k"]})
+    if "diverging" not in statistics or "posterior" not in groups:
+        raise InputError("convergence needs a result with its posterior and sample_stats groups")
+    sampled = groups["posterior"].to_dataset()
+    draws = joined_latents(sampled.expand_dims([dim for dim in DRAWS if dim not in sampled.dims]))
+    ess, r_hat = ess_and_r_hat(draws.transpose(..., *DRAWS).values)
+    dims = [dim for dim in draws.dims if dim not in DRAWS]
+    diverging = statistics["diverging"]
     return xr.Dataset(
-        {"ess": (draws.dims[:-2], ess), "r_hat": (draws.dims[:-2], r_hat)}
-        | {"divergent": posterior["sample_stats"]["diverging"].mean(["chain", "draw"])}
+        {"ess": (dims, ess), "r_hat": (dims, r_hat)}
+        | {"divergent": diverging.mean([dim for dim in DRAWS if dim in diverging.dims])}
     )
+
+
+def joined_latents(sampled: xr.Dataset) -> xr.DataArray:
+    """The layer's sites along one axis, with v first. If it has none, u."""
+    names = [name for name, values in sampled.items() if name != "u" and values.size] or ["u"]
+    if names[0] not in sampled:
+        raise InputError("the posterior holds no draws of any latent")
+    if names in (["u"], ["v"]):
+        return sampled[names[0]]
+    shared = [dim for dim in (*DRAWS, "segment", "time") if dim in sampled.dims]
+    parts = [
+        sampled[name].transpose(*shared, ...) for name in sorted(names, key=lambda n: (n != "v", n))
+    ]
+    flat = [part.values.reshape(*part.shape[: len(shared)], -1) for part in parts]
+    return xr.DataArray(np.concatenate(flat, axis=-1), dims=[*shared, "density_component"])
 
 
 def pareto_k(log_ratios: np.ndarray) -> float:
@@ -63,6 +95,7 @@ def warn_of_shortfalls(tree: xr.DataTree) -> None:
         )
     else:
         ess, r_hat, divergent = (values.values for values in convergence(tree).values())
+        ess, r_hat = (values.reshape(len(divergent), -1) for values in (ess, r_hat))
         rows = enumerate(zip(ess.min(axis=1), r_hat.max(axis=1), divergent, strict=True))
         faults = {
             index: f"ESS {least:.0f}, R-hat {most:.2f}, {share:.1%} divergent"

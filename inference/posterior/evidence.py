@@ -1,7 +1,5 @@
 """The marginal likelihood p(x), by annealed importance sampling from the Gaussian approximation."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +8,14 @@ from jaxtyping import Array
 from scipy.special import logsumexp
 from tqdm import tqdm
 
-from ...models import FittedModel, Priors
+from ...models import FittedModel
 from ...sound import Audio, Segments
 from ..arguments import check_range
 from ..runtime.compilation import compiled
 from ..runtime.threads import side_by_side
 from . import hmc
 from .coordinates import Target, find_target
+from .gaussians import fit_prior
 
 CHAINS = 3
 LEAPFROGS = 16
@@ -65,15 +64,17 @@ def anneal_segments(
     """
     check_range("temperatures", temperatures, 2)
     ladder = np.linspace(0, 1, temperatures + 1, dtype=np.float32) ** 2
+    joint = model.joint
+    prior = fit_prior(joint)
 
     def one(index: int) -> np.ndarray:
         start_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), index))
-        target = find_target(model.weights, model.priors, x[index], np.zeros(model.n_density, "f4"))
+        target = find_target(joint, prior, x[index], np.zeros(model.n_density, "f4"))
         if truth is None:
-            first = jax.random.normal(start_key, (CHAINS + 1, len(target.frame.centre)))
-            return np.asarray(_anneal(model.priors, target, first, ladder, key))
+            first = jax.random.normal(start_key, (CHAINS + 1, len(target.frame.mean)))
+            return np.asarray(_anneal(target, first, ladder, key))
         first = target.position(*(np.tile(truth[site][index], (CHAINS + 1, 1)) for site in "uv"))
-        return -np.asarray(_anneal(model.priors, target, first, ladder[::-1], key))
+        return -np.asarray(_anneal(target, first, ladder[::-1], key))
 
     results = side_by_side(one, range(len(x)))
     return np.array(
@@ -81,21 +82,19 @@ def anneal_segments(
     )
 
 
-@compiled("priors")
-def _anneal(priors: Priors, target: Target, first: Array, ladder: Array, key: Array) -> Array:
+@compiled()
+def _anneal(target: Target, first: Array, ladder: Array, key: Array) -> Array:
     """The log weights of HMC chains along N(0, I)^(1 − β) · p^β.
 
     The first chain only tunes the step size. If the others tuned it, their weights would be biased.
     """
 
-    log_density = partial(target.log_density, priors)
-
     def transition(carry: tuple, item: tuple) -> tuple:
         (point, size), (beta, rise, key) = carry, item
-        move = hmc.move(log_density, point, size, LEAPFROGS, key, beta=beta)
+        move = hmc.move(target.log_density, point, size, LEAPFROGS, key, beta=beta)
         size = jnp.minimum(size * jnp.exp(0.25 * (move.chance[0] - TARGET_ACCEPTANCE)), 0.25)
         return (move.point, size), rise * point.excess
 
     items = ladder[1:], jnp.diff(ladder), jax.random.split(key, len(ladder) - 1)
-    start = hmc.evaluate(log_density, first), 0.05
+    start = hmc.evaluate(target.log_density, first), 0.05
     return jax.lax.scan(transition, start, items)[1].sum(axis=0)[1:]

@@ -4,105 +4,70 @@ Given the variances that they mix, u is Gaussian and is drawn exactly. That leav
 Hamiltonian moves, which follow the one model and take any prior on v.
 """
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, ArrayLike
 
-from ...models import Priors
+from ...models.joint import Joint
 from ..runtime.compilation import compiled, double_precision
-from ..solvers.shrinkage import is_centred
-from . import hmc
+from . import chains, hmc
 from .coordinates import Target
 
 LEAPFROGS = 32
-TARGET_ACCEPTANCE = 0.7
 LARGEST_STEP = 0.3  # A larger one sticks where a heavy tail on v meets the data.
-MOST_FORCE = 10.0  # Far from the posterior, a free fall would never be accepted.
 FIRST_CENTRING = 1e6
-DIVERGENT_ERROR = 1000  # As in NumPyro and Stan.
-_MIXTURES = (dist.Normal, dist.Laplace, dist.StudentT)
+"""Warm-up begins centred. Otherwise a scale that starts far too small could only creep up."""
+_MIXTURES = ("gaussian", "laplace", "student-t")
 
 
-class Chains(NamedTuple):
-    """The state of each chain."""
-
-    u: Array
-    v: Array
-    step_size: Array
-
-
-def applies_to(priors: Priors) -> bool:
-    noise_fits = is_centred(priors.noise, *_MIXTURES, dist.MultivariateNormal)
-    return is_centred(priors.u, *_MIXTURES) and noise_fits
+def applies_to(joint: Joint) -> bool:
+    noise_fits = joint.is_centred("noise", *_MIXTURES, "multivariate-gaussian")
+    return not joint.complete and joint.is_centred("u", *_MIXTURES) and noise_fits
 
 
 def run_gibbs(
-    priors: Priors, target: Target, first: dict, key: Array, warmup: int, draws: int, thin: int
+    target: Target, first: dict, key: Array, warmup: int, draws: int, thin: int
 ) -> tuple[dict, dict]:
     """u and v, and statistics, by chain and draw."""
-    latents, statistics = double_precision(_run, priors, draws, warmup, thin, key)(target, first)
+    latents, statistics = double_precision(_run, draws, warmup, thin, key)(target, first)
     return latents, statistics | {"diverging": statistics["diverging"] > 0}
 
 
-@compiled("priors", "draws")
+@compiled("draws")
 def _run(
-    priors: Priors,
-    draws: int,
-    warmup: ArrayLike,
-    thin: ArrayLike,
-    key: Array,
-    target: Target,
-    first: dict,
+    draws: int, warmup: ArrayLike, thin: ArrayLike, key: Array, target: Target, first: dict
 ) -> tuple[dict, dict]:
     axes = target.v_axes_given_z()
 
-    def sweep(index: Array, carry: tuple) -> tuple:
-        (u, v, size), last = carry
-        u_key, v_key = jax.random.split(jax.random.fold_in(key, index))
-        # Warm-up begins centred. Otherwise a scale that starts far too small could only creep up.
+    def sweep(index: Array, state: tuple) -> tuple:
+        (u, v), size = (state[0][site] for site in "uv"), state[1]
+        u_key, v_key, energy_key = jax.random.split(jax.random.fold_in(key, index), 3)
         form = target.centred_by(FIRST_CENTRING ** jnp.maximum(1 - 4 * index / warmup, 0))
-        z = _draw_u(priors, target, u, v, u_key) / form.unit(v)
+        z = _draw_u(target, u, v, u_key) / form.unit(v)
 
         def log_density(shift: Array) -> Array:
-            return form.log_joint(priors, z, v + shift @ axes)
+            return form.log_joint(z, v + shift @ axes) + target.frame.log_volume
 
         here = hmc.evaluate(log_density, jnp.zeros_like(v))
-        move = hmc.move(log_density, here, size[:, None], LEAPFROGS, v_key, most_force=MOST_FORCE)
+        move = hmc.move(
+            log_density, here, size[:, None], LEAPFROGS, v_key, most_force=chains.MOST_FORCE
+        )
         moved = v + move.point.position @ axes
-        statistics = {
-            "diverging": last["diverging"] | (move.error > DIVERGENT_ERROR),
-            "energy": move.energy,
-            "lp": move.point.excess + hmc.log_normal(move.point.position),
-            "n_steps": jnp.full(len(v), LEAPFROGS, size.dtype),
-            "step_size": size,
-            "acceptance_rate": move.chance,
-        }
-        gain = 0.5 * jnp.maximum(1 - index / warmup, 0) ** 2
-        size = jnp.minimum(size * jnp.exp(gain * (move.chance - TARGET_ACCEPTANCE)), LARGEST_STEP)
-        return Chains(z * form.unit(moved), moved, size), statistics
+        # ArviZ reads `energy` as the Hamiltonian of the whole state, so u has a momentum too.
+        of_u = (jax.random.normal(energy_key, u.shape) ** 2).sum(axis=1) / 2
+        statistics = chains.statistics(move._replace(kinetic=move.kinetic + of_u), size, LEAPFROGS)
+        size = jnp.minimum(chains.adapted(size, move, index, warmup), LARGEST_STEP)
+        return ({"u": z * form.unit(moved), "v": moved}, size), statistics
 
-    def draw(chains: Chains, index: Array) -> tuple:
-        # One loop serves warm-up too, so that the sweep is compiled once.
-        stop = warmup + (index + 1) * thin
-        start = jnp.where(index < 0, 0, stop - thin)
-        chains, statistics = jax.lax.fori_loop(start, stop, sweep, (chains, blank))
-        return chains, ({"v": chains.v, "u": chains.u}, statistics)
-
-    zero = jnp.zeros(len(first["v"]))
-    names = "energy", "lp", "n_steps", "step_size", "acceptance_rate"
-    blank = dict.fromkeys(names, zero) | {"diverging": zero > 0}
-    begun = Chains(first["u"], first["v"], zero + 0.1)
-    kept: tuple = jax.lax.scan(draw, begun, jnp.arange(-1, draws))[1]
-    return jax.tree.map(lambda values: values[1:].swapaxes(0, 1), kept)
+    start = first, jnp.full(len(first["v"]), chains.FIRST_STEP, first["v"].dtype)
+    return chains.run(sweep, start, lambda state: state[0], warmup, draws, thin)
 
 
-def _draw_u(priors: Priors, target: Target, u: Array, v: Array, key: Array) -> Array:
+def _draw_u(target: Target, u: Array, v: Array, key: Array) -> Array:
     """Draw the variances given u, and then u given them, as Bhattacharya et al. (2016) do."""
-    A, x, scale = target.weights.A, target.segment.x, target.scale(v)
+    A, priors, x, scale = target.joint.A, target.joint.priors, target.x, target.joint.scale(v)
     keys = jax.random.split(key, 4)
     variance = scale**2 * _draw_variance(priors.u, u / scale, keys[0])
     prior_draw = jnp.sqrt(variance) * jax.random.normal(keys[1], u.shape)

@@ -21,12 +21,16 @@ class Point(NamedTuple):
     excess: Array
     gradient: Array
 
+    @property
+    def log_density(self) -> Array:
+        return self.excess + log_normal(self.position)
+
 
 class Move(NamedTuple):
-    """Where each chain is, its energy before the move, and the move's error in that energy."""
+    """Where each chain is, its kinetic energy there, and the proposal's error in energy."""
 
     point: Point
-    energy: Array
+    kinetic: Array
     error: Array
 
     @property
@@ -69,10 +73,9 @@ def move(
     before = point, jax.random.normal(momentum_key, shape)
     after = jax.lax.fori_loop(0, leapfrogs, leapfrog, before)
     error = jnp.nan_to_num(energy(*after) - energy(*before), nan=jnp.inf)
-    proposed = Move(after[0], energy(*before), error)
-    accept = jax.random.uniform(accept_key, error.shape) < proposed.chance
-    kept = jax.tree.map(lambda new, old: jnp.where(accept, new.T, old.T).T, after[0], point)
-    return proposed._replace(point=kept)
+    accept = jnp.log(jax.random.uniform(accept_key, error.shape)) < -error
+    kept, momentum = jax.tree.map(lambda new, old: jnp.where(accept, new.T, old.T).T, after, before)
+    return Move(kept, (momentum**2).sum(axis=1) / 2, error)
 
 
 def log_normal(points: ArrayLike) -> Array:

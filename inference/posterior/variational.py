@@ -13,7 +13,6 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import LowerCholeskyAffine, PermuteTransform
 from numpyro.infer import SVI, Trace_ELBO
 
-from ...models import Priors
 from ..runtime.compilation import compiled
 from .coordinates import Target
 
@@ -23,9 +22,9 @@ PARTICLES = 8
 RATES = {"mean": 0.1, "widths": 0.02, "factor": 0.002}
 
 
-@compiled("priors", "full_rank", "draws")
+@compiled("full_rank", "draws")
 def run_vi(
-    priors: Priors, target: Target, start: Array, key: Array, full_rank: bool, draws: int
+    target: Target, start: Array, key: Array, full_rank: bool, draws: int
 ) -> tuple[Array, Array]:
     """Positions drawn from the fitted guide, and their log importance ratios."""
     family = _full_rank(start) if full_rank else _mean_field(start, target.frame.axes)
@@ -34,9 +33,7 @@ def run_vi(
         position = numpyro.sample(
             "position", dist.ImproperUniform(constraints.real, (), start.shape)
         )
-        with handlers.block():
-            log_density = target.log_density(priors, position[None])[0]
-        numpyro.factor("log_density", log_density)
+        numpyro.factor("log_density", target.log_density(position[None])[0])
 
     optimiser = optax.multi_transform(
         {
@@ -50,7 +47,7 @@ def run_vi(
     state = jax.lax.fori_loop(0, STEPS, lambda _, s: svi.stable_update(s)[0], svi.init(fit_key))
     fitted = handlers.substitute(family, svi.get_params(state))()
     positions = fitted.sample(draw_key, (draws,))
-    return positions, target.log_density(priors, positions) - fitted.log_prob(positions)
+    return positions, target.log_density(positions) - fitted.log_prob(positions)
 
 
 def _full_rank(start: Array) -> Callable[[], dist.Distribution]:

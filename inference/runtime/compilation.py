@@ -1,21 +1,25 @@
-"""Compile functions of the NumPyro model, at a stated precision."""
+"""Compile functions at a stated precision, whatever JAX's own settings are."""
 
 import functools
-import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
+from ...models.handlers import HANDLER_LOCK
+
 Function: TypeAlias = Callable[..., Any]
 
-HANDLER_LOCK = threading.RLock()
-"""NumPyro keeps one stack of handlers for all threads, so only one may trace a model at a time."""
+_double = ContextVar("double", default=False)
 
 
 def compiled(*static: str) -> Callable[[Function], Function]:
-    """`jax.jit` with full float32 matrix products, which GPUs do not give by default."""
+    """`jax.jit` in float32, even under `jax_enable_x64`.
+
+    Matrix products are in full float32 too, which GPUs do not give by default.
+    """
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
@@ -23,17 +27,33 @@ def compiled(*static: str) -> Callable[[Function], Function]:
             with HANDLER_LOCK, jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        return jax.jit(precise, static_argnames=static)
+        return functools.wraps(function)(single_precision(jax.jit(precise, static_argnames=static)))
 
     return decorate
 
 
-def double_precision(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+def single_precision(function: Function) -> Function:
+    """Keep JAX to float32 inside the function, unless `double_precision` has called it."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with jax.enable_x64(_double.get()):
+            return function(*args, **kwargs)
+
+    return run
+
+
+def double_precision(function: Function, *static: Any) -> Function:
     """Run `function(*static, *arrays)` in float64, and return float32. JAX's default stays."""
 
     def run(*arrays: Any) -> Any:
-        with jax.enable_x64(True):
-            result = function(*static, *jax.tree.map(lambda a: np.asarray(a, np.float64), arrays))
-            return jax.tree.map(lambda array: np.asarray(array, np.float32), result)
+        token = _double.set(True)
+        try:
+            with jax.enable_x64(True):
+                doubles = jax.tree.map(lambda array: np.asarray(array, np.float64), arrays)
+                result = function(*static, *doubles)
+                return jax.tree.map(lambda array: np.asarray(array, np.float32), result)
+        finally:
+            _double.reset(token)
 
     return run

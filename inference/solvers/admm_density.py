@@ -1,7 +1,8 @@
-"""The tuned solver of eq. 14, for Laplace priors.
+"""The tuned solver of eq. 14, for the paper's layer under Laplace priors.
 
-It minimises Σ η + |ũ| exp(−η) + |v| / μ with η = b₀ + Bv. ADMM splits off both η and v, which
-leaves one small linear system that all segments share, and two steps that act on single numbers.
+It minimises Σ Bv + exp(target − Bv) + |v| / μ, where `target` is the log of each |ũ| over its scale
+at v = 0. ADMM splits off both Bv and v, which leaves one small linear system that all segments
+share, and two steps that act on single numbers.
 """
 
 from typing import NamedTuple
@@ -11,20 +12,19 @@ import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, ArrayLike
 
-from ...models import Priors
-from ...models.fitted import Weights
-from ...models.hierarchical import LOG_SCALE_BOUND
-from ..runtime.compilation import compiled
 from .shrinkage import shrink
 
-PENALTY = 1.0  # The mean curvature in η at the optimum.
+PENALTY = 1.0  # The mean curvature in Bv at the optimum.
+# These two are tuned on speech, so that 14 steps prove the gap.
+CODE_PENALTY_SHARE = 0.35
 RELAXATION = 1.6
+LEAST_CODE_PENALTY = 0.01  # Keeps a dead column solvable.
 
 
 class Problem(NamedTuple):
     """What all segments share."""
 
-    weights: Weights
+    B: Array
     mu: Array
     penalty: Array
     from_log_scale: Array
@@ -32,30 +32,22 @@ class Problem(NamedTuple):
     pseudo_inverse: Array
 
 
-@compiled("priors")
-def prepare(weights: Weights, priors: Priors) -> Problem:
-    B = weights.B
+def objective(B: Array, mu: Array, target: Array, v: Array) -> Array:
+    return (v @ B.T + jnp.exp(target - v @ B.T)).sum(1) + (jnp.abs(v) / mu).sum(1)
+
+
+def prepare(B: Array, mu: ArrayLike) -> Problem:
     gram = PENALTY * B.T @ B
-    penalty = 0.35 * jnp.diag(gram) + 0.01  # The constant keeps a dead column solvable.
+    penalty = CODE_PENALTY_SHARE * jnp.diag(gram) + LEAST_CODE_PENALTY
     inverse = jnp.linalg.inv(gram + jnp.diag(penalty))
-    mu = jnp.broadcast_to(priors.v.scale, penalty.shape)
     pseudo_inverse = jnp.linalg.inv(gram + 1e-5 * jnp.diag(penalty)) @ (PENALTY * B.T)
-    return Problem(
-        weights, mu, penalty, PENALTY * B @ inverse, penalty[:, None] * inverse, pseudo_inverse
-    )
+    maps = PENALTY * B @ inverse, penalty[:, None] * inverse, pseudo_inverse
+    return Problem(B, jnp.broadcast_to(mu, penalty.shape), penalty, *maps)
 
 
-@compiled("priors")
-def improve(
-    problem: Problem, priors: Priors, steps: ArrayLike, data: tuple, start: Array
-) -> tuple[Array, Array]:
-    """v after so many steps, and its gap. `data` is x and the location of v's prior."""
-    (A, B, offset), (x, location) = problem.weights, data
-    threshold = 1 / (problem.mu * problem.penalty)
-    # The log size of each projection over its scale at v's location, from which v is counted here.
-    target = jnp.log(jnp.abs(x @ A) / priors.u.scale + 1e-30) - offset
-    target -= (location + jnp.zeros_like(start)) @ B.T
-    start -= location
+def improve(problem: Problem, steps: ArrayLike, target: Array, start: Array) -> tuple[Array, Array]:
+    """v after so many steps, and its gap."""
+    B, threshold = problem.B, 1 / (problem.mu * problem.penalty)
 
     def step(_: int, state: tuple) -> tuple:
         anchor, eta, code_anchor = state
@@ -71,12 +63,12 @@ def improve(
     Bv = start @ B.T
     state = jax.lax.fori_loop(0, steps, step, (Bv, jnp.maximum(Bv, target - 1), start))
     v = shrink(state[2], threshold)
-    return v + location, _duality_gap(problem, target, v)
+    return v, _duality_gap(problem, target, v)
 
 
 def _duality_gap(problem: Problem, target: Array, v: Array) -> Array:
     """A bound on the distance to the optimum, as a sum of terms that cannot cancel."""
-    _, B, offset = problem.weights
+    B = problem.B
     Bv = v @ B.T
     ratio = jnp.exp(target - Bv)
     gradient, limit = (1 - ratio) @ B, 1 / problem.mu
@@ -89,5 +81,4 @@ def _duality_gap(problem: Problem, target: Array, v: Array) -> Array:
     dual += (1 - feasible) * (1 - dual)
     gap = (ratio - dual + xlogy(dual, dual) - dual * (target - Bv)).sum(1)
     gap += (jnp.abs(v) / problem.mu + feasible * v * gradient).sum(1)
-    inside = (jnp.abs(offset + Bv) < LOG_SCALE_BOUND).all(1)
-    return jnp.where(inside, jnp.maximum(gap, 0), jnp.inf)
+    return jnp.maximum(gap, 0)

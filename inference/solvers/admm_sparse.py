@@ -9,22 +9,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 
-from ...models import Priors
-from ...models.fitted import Weights
-from ...models.hierarchical import log_scale
-from ..runtime.compilation import compiled
 from .shrinkage import shrink
 
+# ADMM is fastest near (size of the dual) / (size of u). These three are tuned on speech.
 RELAXATION = 1.8
+SIZE_FOR_EACH_RMS = 0.5
+LEAST_SIZE = 2.0
 
 
 class Problem(NamedTuple):
     """What all segments share."""
 
-    weights: Weights
     rotation: Array
     dictionary: Array
     row_power: Array
@@ -38,27 +35,24 @@ class Lasso(NamedTuple):
     penalty: Any
 
 
-@compiled("priors")
-def prepare(weights: Weights, priors: Priors) -> Problem:
-    identity, noise = jnp.eye(len(weights.A)), priors.noise
-    if isinstance(noise, dist.MultivariateNormal):
-        standardise = jax.scipy.linalg.solve_triangular(noise.scale_tril, identity, lower=True)
-    else:
-        standardise = identity / noise.scale
-    D = standardise @ weights.A
+def prepare(A: Array, standardise: Array) -> Problem:
+    """`standardise` is the matrix that makes the noise white, with unit variance."""
+    D = standardise @ A
     rotation = jnp.linalg.eigh(D @ D.T)[1].T @ standardise
-    dictionary = rotation @ weights.A
-    return Problem(weights, rotation.T, dictionary, (dictionary**2).sum(1))
+    dictionary = rotation @ A
+    return Problem(rotation.T, dictionary, (dictionary**2).sum(1))
 
 
-def pose(problem: Problem, priors: Priors, x: ArrayLike, v: ArrayLike) -> Lasso:
+def objective(problem: Problem, x: Array, scale: Array, u: Array) -> Array:
+    misfit = x @ problem.rotation - u @ problem.dictionary.T
+    return (misfit**2).sum(1) / 2 + (jnp.abs(u) / scale).sum(1)
+
+
+def pose(problem: Problem, x: ArrayLike, scale: Array) -> Lasso:
     y = jnp.matmul(x, problem.rotation)
-    log_scales = log_scale(v, problem.weights.B, problem.weights.offset) + jnp.log(priors.u.scale)
-    # ADMM is fastest near (size of the dual) / (size of u). The constants are tuned on speech.
-    noise = jnp.sqrt(log_scales.shape[1] / problem.row_power.sum())
-    size = noise * (0.5 * jnp.sqrt((y**2).mean(1, keepdims=True)) + 2)
-    penalty = jnp.exp(-log_scales.mean(1, keepdims=True)) / size
-    return Lasso(y, jnp.exp(log_scales), penalty)
+    noise = jnp.sqrt(scale.shape[1] / problem.row_power.sum())
+    size = noise * (SIZE_FOR_EACH_RMS * jnp.sqrt((y**2).mean(1, keepdims=True)) + LEAST_SIZE)
+    return Lasso(y, scale, jnp.exp(-jnp.log(scale).mean(1, keepdims=True)) / size)
 
 
 def iterate(problem: Problem, lasso: Lasso, steps: ArrayLike) -> Array:

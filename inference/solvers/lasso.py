@@ -1,19 +1,22 @@
 """The tuned solver of eq. 15: a few steps of ADMM, then an active set, then the proof."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from ...models import Priors
-from ...models.fitted import Weights
-from ..runtime.batches import Solution, in_batches, on_cpu
+from ..runtime.batches import Solution, on_cpu
 from ..runtime.compilation import compiled
 from . import admm_sparse, interior_point
 from .admm_sparse import Lasso, Problem, duality_gap
 
 REFINEMENTS = 3
+"""The passes in double precision that a loud segment may take."""
+GPU_STEPS = 500  # They cost next to nothing there, and leave the host little to finish.
+CPU_STEPS = {1e-3: 120, 1e-1: 30}
+"""By the noise's scale. Under less noise more columns are active, and each change costs more."""
 
 
 class Iterate(NamedTuple):
@@ -25,12 +28,10 @@ class Iterate(NamedTuple):
     gap: Any
 
 
-def solve(
-    weights: Weights, priors: Priors, x: np.ndarray, v: np.ndarray, tolerance: float
-) -> Solution:
-    problem = admm_sparse.prepare(weights, priors)
+def solver(problem: Problem, A: ArrayLike, tolerance: float) -> Callable[..., Solution]:
+    """A function from a batch of x, and the scale of each of its u, to their solution."""
     rotation = np.asarray(problem.rotation, np.float64)
-    D = rotation.T @ np.asarray(weights.A)
+    D = rotation.T @ np.asarray(A)
     gram = D.T @ D
     first_steps = _admm_steps(noise=np.diag(gram).mean() ** -0.5)
     finish, refine = (
@@ -38,8 +39,8 @@ def solve(
         for real in (np.float32, np.float64)
     )
 
-    def solve_batch(x: np.ndarray, v: np.ndarray) -> Solution:
-        lasso, near = _approach(problem, priors, first_steps, x, v)
+    def solve(x: np.ndarray, scale: Any) -> Solution:
+        lasso, near = _approach(problem, first_steps, x, scale)
         scale = np.asarray(lasso.scale)
         move, steps = finish(scale, Iterate(*map(np.asarray, near)))
         u, gap = map(np.array, _arrive(problem, lasso, near, move))
@@ -61,14 +62,13 @@ def solve(
             steps[row] += steps_inside
         return Solution(u, np.maximum(gap, 0), first_steps + steps)
 
-    return in_batches(solve_batch, x, v)
+    return solve
 
 
 def _admm_steps(noise: float) -> int:
-    """Under less noise more columns are active, and each change of them costs more."""
     if not on_cpu():
-        return 500  # A GPU's steps cost next to nothing, and leave the host little to finish.
-    return round(np.interp(np.log10(noise), [-3, -1], [120, 30]))
+        return GPU_STEPS
+    return round(np.interp(np.log(noise), np.log(list(CPU_STEPS)), list(CPU_STEPS.values())))
 
 
 def _active_set_moves(
@@ -84,9 +84,9 @@ def _active_set_moves(
     return move, steps
 
 
-@compiled("priors")
-def _approach(problem: Problem, priors: Priors, steps: ArrayLike, x: Array, v: Array) -> tuple:
-    lasso = admm_sparse.pose(problem, priors, x, v)
+@compiled()
+def _approach(problem: Problem, steps: ArrayLike, x: Array, scale: Array) -> tuple:
+    lasso = admm_sparse.pose(problem, x, scale)
     u = admm_sparse.iterate(problem, lasso, steps)
     return lasso, _measure(problem.dictionary, lasso.y, lasso.scale, u)
 
