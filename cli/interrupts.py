@@ -30,8 +30,8 @@ def _handled_by(handler: Callable) -> Iterator[None]:
 
 
 def _stop_now(number: int, _: FrameType | None) -> None:
-    outputs = sys.modules.get("denscomp.models.outputs")  # An import may be under way.
-    for folder in list(getattr(outputs, "unfinished", ())):
+    locks = sys.modules.get("denscomp.models.locks")  # An import may be under way.
+    for folder in list(getattr(locks, "held", ())):
         shutil.rmtree(folder, ignore_errors=True)
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

@@ -1,4 +1,4 @@
-"""What every model file shares: its version, checksums and front end."""
+"""What every model file shares: its version, seal and front end."""
 
 import json
 import os
@@ -12,9 +12,14 @@ import numpy as np
 import xarray as xr
 
 from ..sound import FrontEnd, InputError, recordings
+from .hdf5_reader import read_groups, read_groups_apart
 from .outputs import write_netcdf
+from .seals import has_seal, unsealed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+UNSEALED_FORMAT = 1
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+DAMAGED = "cut short, damaged, or not a model file"
 
 
 def library_versions() -> dict[str, str]:
@@ -45,7 +50,6 @@ def write_model_file(
         for name, variable in node.data_vars.items():
             if not np.isfinite(variable).all():
                 raise InputError(f"{path}: not written, because {name} is not finite")
-            variable.encoding = {"fletcher32": True} if variable.size and variable.ndim else {}
     write_netcdf(path, tree)
 
 
@@ -57,13 +61,7 @@ def read_model_file(
     if not Path(path).is_file():
         raise InputError(f"{path}: no such model file")
     try:
-        with xr.open_datatree(path, engine="h5netcdf") as opened:
-            tree = opened.load()
-        found = tree.attrs["format_version"]
-        if found > FORMAT_VERSION:
-            raise InputError(
-                f"has format {found}, and this denscomp reads up to {FORMAT_VERSION}; upgrade it"
-            )
+        tree = _read_tree(Path(path))
         if tree.attrs["kind"] != kind:
             raise InputError(f"holds a {tree.attrs['kind']} model, not a {kind} one")
         for node in tree.subtree:
@@ -81,5 +79,46 @@ def read_model_file(
     except KeyError as error:
         raise InputError(f"{path}: not a denscomp model file (it lacks {error})") from error
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"{path}: cut short, damaged, or not a model file ({cause})") from error
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path}: {DAMAGED} ({cause})") from error
+
+
+def _read_tree(path: Path) -> xr.DataTree:
+    """HDF5 parses in this process only the very bytes whose seal was checked."""
+    with path.open("rb") as file:
+        if file.read(len(HDF5_SIGNATURE)) != HDF5_SIGNATURE:
+            raise ValueError("it does not begin as netCDF does")
+        content = HDF5_SIGNATURE + file.read()
+    checked = unsealed(content)
+    if checked is None and has_seal(content):
+        raise ValueError("its checksum does not match")
+    groups = read_groups_apart(content) if checked is None else read_groups(checked)
+    tree = xr.DataTree.from_dict(
+        {
+            name: xr.decode_cf(xr.Dataset(variables, attrs=attrs)).load()
+            for name, (variables, attrs) in groups.items()
+        }
+    )
+    found = tree.attrs["format_version"]
+    if found > FORMAT_VERSION:
+        raise InputError(
+            f"has format {found}, and this denscomp reads up to {FORMAT_VERSION}; upgrade it"
+        )
+    if checked is None:
+        if found != UNSEALED_FORMAT:
+            raise ValueError("its checksum is missing, as after an edit by another program")
+        _check_repeated_scales(tree.attrs)
+    return tree
+
+
+def _check_repeated_scales(attrs: dict) -> None:
+    """Format 1 has no checksum on text, but it holds two of the priors' scales twice."""
+    if attrs["kind"] != "hierarchical":
+        return
+    priors = json.loads(attrs["priors"])
+    for name, site in (("noise_scale", "noise"), ("density_scale", "v")):
+        if priors[site]["family"] == "custom":
+            continue
+        scale = priors[site].get("scale", np.nan)
+        if not np.allclose(scale, attrs[name], rtol=1e-6, atol=0, equal_nan=True):
+            raise ValueError(f"its priors and its {name} disagree")

@@ -2,11 +2,10 @@
 
 import io
 import os
-import shutil
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5netcdf
@@ -15,9 +14,8 @@ from xarray.backends import H5NetCDFStore
 
 from ..sound.errors import InputError
 from ..sound.files import AUDIO_SUFFIXES
-
-unfinished: set[Path] = set()
-"""The scratch folders in use, for a process that has to end without unwinding."""
+from .locks import exclusive
+from .seals import sealed
 
 
 def check_writable(path: str | os.PathLike) -> None:
@@ -49,28 +47,23 @@ def check_room(path: Path, size: int) -> None:
 
 
 @contextmanager
+def naming(path: str | os.PathLike) -> Iterator[None]:
+    """Let an OSError name the output, and not a scratch file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+@contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` if the block succeeds."""
     check_writable(path)
-    target = Path(path).resolve()
-    # A folder of its own shows what a killed run left, without listing thousands of outputs.
-    folder = target.with_name(f".{target.name}.partial")
-    shutil.rmtree(folder, ignore_errors=True)
-    scratch = folder / uuid.uuid4().hex
-    try:
-        unfinished.add(folder)
-        folder.mkdir(exist_ok=True)
-        yield scratch
+    with exclusive(path) as folder, naming(path):
+        yield (scratch := folder / uuid.uuid4().hex)
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
-        scratch.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        scratch.unlink(missing_ok=True)
-        with suppress(OSError):  # Another run may be writing there.
-            folder.rmdir()
-        unfinished.discard(folder)
+        scratch.replace(Path(path).resolve())
 
 
 def write_bytes(path: str | os.PathLike, content: bytes) -> None:
@@ -79,7 +72,7 @@ def write_bytes(path: str | os.PathLike, content: bytes) -> None:
 
 
 def write_netcdf(path: str | os.PathLike, tree: xr.DataTree) -> None:
-    write_bytes(path, netcdf_bytes(tree))
+    write_bytes(path, sealed(netcdf_bytes(tree)))
 
 
 def netcdf_bytes(tree: xr.DataTree, unlimited_dims: tuple[str, ...] = ()) -> bytes:

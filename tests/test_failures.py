@@ -18,6 +18,7 @@ import xarray as xr
 
 from denscomp.inference.runtime.tasks import run_tasks
 from denscomp.models import load
+from denscomp.models.locks import LOCK_NAME
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals and file size limits")
 COMMAND = str(Path(sys.executable).with_name("denscomp"))
@@ -100,7 +101,7 @@ def test_ctrl_c_leaves_no_scratch_file(model_file, sentence, tmp_path):
     out = tmp_path / "out"
     arguments = ["encode", sentence, "--model", model_file, "--hop-ms", "0.125", "-o", out / "c.nc"]
     with subprocess.Popen([COMMAND, *arguments]) as process:
-        while not list(out.glob(".*.partial/*")):
+        while not [name for _, name in listing(out / ".c.nc.partial") if name != LOCK_NAME]:
             assert process.poll() is None
             time.sleep(0.001)
         process.send_signal(signal.SIGINT)

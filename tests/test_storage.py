@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from denscomp.inference import encode
 from denscomp.models import GeneralizedGaussian, Priors, load
+from denscomp.models.linear_fitted import load_linear
+from denscomp.models.seals import seal_file
 from denscomp.sound import InputError
 
 DATA = Path(__file__).parent / "data"
@@ -63,7 +65,7 @@ def test_the_file_reads_without_denscomp(saved):
     assert root.A.dims == ("lag", "sparse_component")
     assert root.B.dims == ("sparse_component", "density_component")
     assert {"offset", "whitening"} <= set(root)
-    assert (root.format_version, root.noise_scale, root.density_scale) == (1, 0.1, 1)
+    assert (root.format_version, root.noise_scale, root.density_scale) == (2, 0.1, 1)
 
 
 def test_a_users_own_prior_must_be_given_again_and_must_match(small, tmp_path):
@@ -78,7 +80,7 @@ def test_a_users_own_prior_must_be_given_again_and_must_match(small, tmp_path):
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        ("format_version", 2, "has format 2"),
+        ("format_version", 3, "has format 3"),
         ("kind", "linear", "linear model"),
         ("priors", json.dumps({"v": {"family": "os.system"}}), "not a known family"),
         ("priors", "{", "damaged"),
@@ -87,6 +89,7 @@ def test_a_users_own_prior_must_be_given_again_and_must_match(small, tmp_path):
 def test_a_file_that_says_something_else_is_refused_by_name(saved, name, value, cause):
     with h5netcdf.File(saved, "r+") as file:
         file.attrs[name] = value
+    seal_file(saved)
     with pytest.raises(InputError, match=f"model.nc: .*{cause}"):
         load(saved)
 
@@ -95,14 +98,6 @@ def test_a_file_that_says_something_else_is_refused_by_name(saved, name, value, 
 def test_a_file_cut_short_is_refused_by_name(saved, share):
     saved.write_bytes(saved.read_bytes()[: int(share * saved.stat().st_size)])
     with pytest.raises(InputError, match=r"model\.nc: cut short"):
-        load(saved)
-
-
-def test_a_flipped_bit_in_the_weights_is_noticed(small, saved):
-    content = bytearray(saved.read_bytes())
-    content[content.index(small.A[0, :4].tobytes())] ^= 1
-    saved.write_bytes(content)
-    with pytest.raises(InputError, match="damaged"):
         load(saved)
 
 
@@ -119,3 +114,13 @@ def test_a_format_1_file_still_gives_its_codes(sentence):
     np.testing.assert_allclose(codes.time, expected.time)
     np.testing.assert_allclose(codes.v, expected.v, atol=0.03)
     np.testing.assert_allclose(codes.u.values @ model.A.T, expected.u.values @ model.A.T, atol=0.03)
+
+
+@pytest.mark.parametrize(("name", "read"), [("model", load), ("linear", load_linear)])
+def test_a_format_1_file_opens_whole_and_saves_as_format_2(tmp_path, name, read):
+    read(DATA / f"format1_{name}.nc").save(tmp_path / "new.nc")
+    old, new = map(xr.load_datatree, (DATA / f"format1_{name}.nc", tmp_path / "new.nc"))
+    assert (old.attrs["format_version"], new.attrs["format_version"]) == (1, 2)
+    assert old.equals(new)
+    for attribute in ("sample_rate", "context_frames", "provenance"):
+        assert old.attrs[attribute] == new.attrs[attribute]

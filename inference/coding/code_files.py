@@ -5,17 +5,22 @@ import logging
 import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 import xarray as xr
 
 from ...models import FittedModel
+from ...models.locks import exclusive, exclusive_folder
+from ...models.netcdf import library_versions
 from ...models.outputs import check_apart, check_room, check_writable, netcdf_bytes, replacing
+from ...models.seals import content_hash, is_intact, seal_file
 from ...models.storage import fingerprint
 from ...sound import InputError
 from ...sound.files import AudioFile, find_audio
+from ...sound.frontend import CHUNK
+from ..runtime.memory import check_jobs
 from ..runtime.tasks import run_tasks
 from .encoding import encode_chunks
 from .optima import Method
@@ -24,7 +29,19 @@ logger = logging.getLogger(__name__)
 
 STORED_ROWS = 256
 """The rows in each of a file's HDF5 chunks."""
+WORKING_COPIES = 4
+"""About how many copies of a chunk's segments and codes a task holds at its peak."""
 _templates: dict[str, bytes] = {}
+
+
+class Recipe(NamedTuple):
+    """What all the codes of a run depend on, apart from their recordings."""
+
+    model: str
+    versions: dict[str, str]
+    reading: dict[str, Any]
+    cutting: dict[str, Any]
+    solving: dict[str, Any]
 
 
 def encode_files(
@@ -47,35 +64,40 @@ def encode_files(
 ) -> dict[Path, str]:
     """Encode a file into the file `output`, or a folder into a file for each recording under it.
 
-    Memory does not grow with a recording's length. Files that the same model and settings have
-    finished are skipped. The recordings of a folder run through joblib, so a
+    Memory does not grow with a recording's length. A recording is skipped if its codes are whole,
+    and come from the same content, model, settings and versions. A second run into the same output
+    waits for the first. The recordings of a folder run through joblib, so a
     `joblib.parallel_config` spreads them over processes or machines, and an unusable one does not
     stop the rest. The options are those of `FittedModel.segments` and `encode`.
 
     Returns:
         For each recording: "encoded", "skipped", or the reason why it failed.
     """
-    reading = {"level": level, "channel": channel}
-    cutting = {"hop_ms": hop_ms, "labels": labels, "tier": tier}
     solving = {"init": init, "budget": budget, "method": method, "seed": seed}
-    options = (
-        reading,
-        cutting,
+    recipe = Recipe(
+        fingerprint(model),
+        library_versions(),
+        {"level": level, "channel": channel},
+        {"hop_ms": hop_ms, "labels": labels, "tier": tier},
         solving | {"gist_prior": gist_prior, "keep_segments": keep_segments},
     )
     audio, output = Path(audio), Path(output)
     files = find_audio([audio])
     if not audio.is_dir():
         check_apart(output, [audio])
-        return {audio: _encode_file(model, files[0], output, *options)}
+        check_writable(output)
+        return {audio: _encode_file(model, files[0], output, recipe)}
     # The audio's own suffix stays, or `a.wav` and `a.flac` would share one output.
     targets = [output / f"{file.name}.nc" for file in files]
+    check_jobs(len(files), 4 * CHUNK * WORKING_COPIES * sum(model.A.shape))
     check_writable(targets[0])
     tasks = [
-        (model, file.absolute(), target.absolute(), *options)
+        (model, file.absolute(), target.absolute(), recipe)
         for file, target in zip(files, targets, strict=True)
     ]
-    outcomes = run_tasks(_try_encode_file, tasks, "recordings", progress)
+    # File by file, two runs with different settings would leave some codes of each.
+    with exclusive_folder(output):
+        outcomes = run_tasks(_try_encode_file, tasks, "recordings", progress)
     return {file.path: outcome for file, outcome in zip(files, outcomes, strict=True)}
 
 
@@ -86,27 +108,34 @@ def _try_encode_file(*arguments: Any) -> str:
         return str(error)
 
 
-def _encode_file(
-    model: FittedModel, audio: AudioFile, output: Path, reading: dict, cutting: dict, solving: dict
-) -> str:
-    check_writable(output)
-    sources = [path.stat() for path in (audio.path, audio.labels) if path and path.exists()]
-    identity = fingerprint(model)
-    made_from = json.dumps(
-        {"model": identity, "files": [(s.st_size, s.st_mtime_ns) for s in sources]}
-        | {"audio": audio.path.name, **reading, **cutting, **solving}
-    )
-    if _made_from(output) == made_from:
-        return "skipped"
-    (recording,) = model.front_end.open([audio], **reading)
-    chunks = encode_chunks(model, model.front_end.stream(recording, **cutting), **solving)
-    unconverged, count = _write(output, chunks, f"{identity} {solving}", made_from)
-    if unconverged and solving["budget"] is None:
+def _encode_file(model: FittedModel, audio: AudioFile, output: Path, recipe: Recipe) -> str:
+    with exclusive(output):
+        made_from = _describe(audio, recipe)
+        if _made_from(output) == made_from:
+            return "skipped"
+        (recording,) = model.front_end.open([audio], **recipe.reading)
+        segments = model.front_end.stream(recording, **recipe.cutting)
+        chunks = encode_chunks(model, segments, **recipe.solving)
+        unconverged, count = _write(output, chunks, f"{recipe.model} {recipe.solving}", made_from)
+    if unconverged and recipe.solving["budget"] is None:
         logger.warning("%s: %d of %d segments did not converge", audio.path, unconverged, count)
     return "encoded"
 
 
+def _describe(audio: AudioFile, recipe: Recipe) -> str:
+    """All that the codes depend on. Names count, since a suffix says how a file is read."""
+    sources = [audio.path, audio.labels if recipe.cutting["labels"] else None]
+    return json.dumps(
+        {"model": recipe.model, "versions": recipe.versions, "audio": audio.path.name}
+        | {"sha256": {path.name: content_hash(path) for path in sources if path}}
+        | {**recipe.reading, **recipe.cutting, **recipe.solving},
+        default=lambda number: number.item(),
+    )
+
+
 def _made_from(output: Path) -> str | None:
+    if not is_intact(output):
+        return None
     try:
         with h5py.File(output, "r") as file:
             return file.attrs.get("made_from")
@@ -131,6 +160,7 @@ def _write(
                     file[name][count:] = chunk.variables[name].values
             unconverged += int(np.sum(~chunk.converged.values))
             count += len(chunk.time)
+        seal_file(scratch)
     return unconverged, count
 
 

@@ -1,6 +1,5 @@
 """Run the phases of a fit, with progress, a held-out objective and checkpoints."""
 
-import io
 import sys
 import time
 from pathlib import Path
@@ -11,8 +10,8 @@ import numpy as np
 import xarray as xr
 from tqdm import tqdm
 
-from ...models.outputs import write_bytes
 from ...sound import InputError
+from .checkpoints import read_checkpoint, write_checkpoint
 
 STEPS_PER_ROUND = 50
 CHECKPOINT_SECONDS = 5.0
@@ -38,10 +37,8 @@ class Trainer:
     def __init__(self, seed: int, checkpoint: Path | None, progress: bool) -> None:
         self.seed, self.checkpoint, self.progress = seed, checkpoint, progress
         self.history = xr.Dataset()
-        self._saved: dict[str, np.ndarray] = {}
+        self._saved = read_checkpoint(checkpoint) if checkpoint else {}
         self._saved_at = time.monotonic()
-        if checkpoint and checkpoint.exists():
-            self._saved = dict(np.load(checkpoint))
 
     def rng(self, name: str, step: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, step, *name.encode()])
@@ -91,6 +88,5 @@ class Trainer:
         self._saved[name] = np.array(curve)
         self._saved |= {f"{name}.{i}": leaf for i, leaf in enumerate(jax.tree.leaves(state))}
         if self.checkpoint and (now or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS):
-            np.savez(content := io.BytesIO(), allow_pickle=False, **self._saved)
-            write_bytes(self.checkpoint, content.getvalue())
+            write_checkpoint(self.checkpoint, self._saved)
             self._saved_at = time.monotonic()
