@@ -4,13 +4,12 @@ Each command imports what it needs when it runs, so that `--help` answers at onc
 """
 
 import logging
-import os
 import sys
 
-import platformdirs
 import typer
 
 from . import filters, interrupts, modelling, pitch, reports
+from .compile_cache import with_compile_cache
 
 app = typer.Typer(
     help="Hierarchical sparse coding of sound, after Bumbacher & Ming.",
@@ -28,7 +27,7 @@ for command in (
     filters.filters,
     pitch.pitch,
 ):
-    app.command()(command)
+    app.command()(with_compile_cache(command))
 
 
 def spread_lists(arguments: list[str]) -> list[str]:
@@ -48,10 +47,6 @@ def main() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("denscomp: %(message)s"))
     logging.getLogger("denscomp").addHandler(handler)
-    # Set here and not on import, because it is global. JAX reads these when it is first imported.
-    cache = platformdirs.user_cache_path("denscomp") / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     try:
         with interrupts.stopping_at_once():
             app(spread_lists(sys.argv[1:]))

@@ -5,11 +5,12 @@ the rest. Lawson and Hanson's active-set method does that in a few moves. Each s
 way, so this is compiled by Numba and not by JAX. It proves nothing: the caller checks the gap.
 """
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+
+from .numba_cache import keep_compiled
 
 ZERO, ONE = np.float32(0), np.float32(1)
 # A column's novelty is the share of its power outside the span of the active ones. Under so many
@@ -64,8 +65,7 @@ def find_moves(
     return move, steps
 
 
-with suppress(RuntimeError):  # No folder can be written, as in some containers.
-    find_moves.enable_caching()
+keep_compiled(find_moves)
 
 
 @_compile
