@@ -70,9 +70,16 @@ def fit_readout(
     if len(set(semitones)) < 2:
         raise InputError("a readout needs voiced speech at more than one pitch")
     if classifier is None:
-        classifier = LogisticRegression(C=1 / penalty, max_iter=2000)
+        classifier = _regression(penalty)
     pipeline = make_pipeline(FunctionTransformer(_never_empty), StandardScaler(), classifier)
     return Readout(pipeline.fit(features[voiced], semitones))
+
+
+def _regression(penalty: float) -> LogisticRegression:
+    regression = LogisticRegression(max_iter=2000)
+    if "alpha" in regression.get_params():  # From scikit-learn 1.10, which deprecates C.
+        return regression.set_params(alpha=penalty)
+    return regression.set_params(C=1 / penalty)
 
 
 def _never_empty(features: np.ndarray) -> np.ndarray:
