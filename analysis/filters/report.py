@@ -51,7 +51,7 @@ def write_study(study: FilterStudy, report: Report) -> Path:
     _add_sensitivity(report, study)
 
     for name, model in models.items():
-        model.save(report.path.with_name(files[name]))
+        report.attach(files[name], model.save)
     runs = [
         {
             **run._asdict(),

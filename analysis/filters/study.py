@@ -11,6 +11,7 @@ from tqdm import tqdm
 from ...inference.arguments import check_range
 from ...inference.learning.ica_ensembles import Balance, check_weights
 from ...inference.learning.ica_fitting import LinearSettings, fit_linear_corpus
+from ...inference.runtime.memory import check_memory
 from ...models.linear_fitted import LinearModel
 from ...sound import Audio, InputError
 from ..reports.claims import Claim
@@ -19,6 +20,8 @@ from .costs import coding_costs, standard_bases
 from .tuning import PowerLaw, Side, fit_power_law, measure_tuning, waveforms_of
 
 DEFAULT_MIXTURE = {ENVIRONMENTAL: 2.0, VOCAL: 1.0}
+SEGMENT_COPIES = 5
+"""How many copies of its segments a fit holds at its peak, as measured."""
 
 
 class Run(NamedTuple):
@@ -100,6 +103,12 @@ def study_filters(
     main = LinearSettings(**settings)
     check_range("seeds", seeds, 1)
     recipes = _recipes(list(ensembles), mixtures)
+    window = main.front_end().window
+    # Every code is kept, with its whitening and its tuning curves.
+    numbers = SEGMENT_COPIES * main.n_segments * window + 3 * seeds * len(recipes) * window**2
+    check_memory(
+        f"{main.n_segments:,} segments of {window} samples with {seeds:,} seeds", 4 * numbers
+    )
     runs = [Run(main.balance, main.seed + index) for index in range(seeds)]
     if other_balances:
         runs += [Run(other, main.seed) for other in get_args(Balance) if other != main.balance]

@@ -111,6 +111,7 @@ def find(
     progress: bool,
 ) -> Findings:
     plan, data = EXTENTS[extent], source.load().summary()
+    source.check_memory(plan.seeds * len(plan.starts) * len(plan.budgets))
     cutter, held_out = source.load().front_end, source.scored_segments()
     unseen = source.load().unseen
     # Labels are read before the long work, so that a fault in them is found early.

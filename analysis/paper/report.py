@@ -69,7 +69,7 @@ def reproduce(
     _scope(report, findings, given=model is not None)
     for section in (_components, _pitch, _starts, _phones, _path, _hear, _learning):
         section(report, findings)
-    findings.seeds[0].model.save(Path(folder) / "model.nc")
+    report.attach("model.nc", findings.seeds[0].model.save)
     return report.write(
         {
             "claims": claims,
@@ -281,11 +281,11 @@ def _hear(report: Report, findings: Findings) -> None:
         "Held-out speech, put back together by overlap-add.",
     )
     harmonic = np.flatnonzero(units.kind == KINDS[0])
-    sounds = {"v = 0": draw_sound(model)}
+    sounds = {"v = 0": draw_sound(model, level=1)}
     for j in harmonic[np.argsort(-units.share.values[harmonic])[:3]]:
         for value in (4, -4):
             sounds[f"v[{j}] = {value} ({units.rate.values[j]:.0f} Hz)"] = draw_sound(
-                model, j, value
+                model, j, value, level=1
             )
     report.sounds(
         {label: sound / sound.std() for label, sound in sounds.items()},

@@ -1,5 +1,6 @@
 """Learn B from each start, step budget, seed and prior, and score every arm at convergence."""
 
+import logging
 import os
 import threading
 import uuid
@@ -23,14 +24,19 @@ from ...inference.learning.phases import (
     with_random_B,
     with_raw_gist,
 )
+from ...inference.runtime.memory import check_jobs, check_memory
 from ...inference.runtime.tasks import run_tasks
 from ...models import FittedModel, Priors, load
+from ...models.locks import exclusive
+from ...models.seals import is_intact
 from ...sound import Audio, FrontEnd, InputError, Segments
 from ...sound.segments import thinned
 from ..measures.code_measures import descent_gaps, sparseness, steps_to_converge, usage
 from ..measures.components import effective_rank, redundancy
 from ..measures.modulation import component_modulation, modulation_match, speech_modulation
 from ..measures.pitch_criteria import count_kinds, pitch_units
+
+logger = logging.getLogger(__name__)
 
 CONTROL_STARTS = ("zero", "shuffled-gist")
 DESCENT_SEGMENTS = 256
@@ -62,6 +68,13 @@ class Source:
                     channel=self.channel,
                 )
             return _loaded[self.token]
+
+    def check_memory(self, n_arms: int) -> None:
+        """Every arm's model is kept, and each fit under way has two copies of the segments."""
+        sizes = self.settings
+        weights = sizes.sparse_size * (sizes.window + sizes.n_density)
+        check_memory(f"a study of {n_arms:,} arms", 4 * n_arms * weights)
+        check_jobs(n_arms, 2 * self.load().train.waveform.nbytes)
 
     def drop_training(self) -> None:
         """Free the training segments, once only the held-out ones are needed."""
@@ -118,6 +131,7 @@ def initialisation_study(
         audio, resolve_settings(settings, model), held_out, model.front_end if model else None
     )
     variants: Mapping[str, Priors | None] = priors or {"": None}
+    source.check_memory(len(seeds) * len(starts) * len(budgets) * len(variants))
     arms = [
         Arm(seed, start, budget, *variant)
         for seed, start, budget, variant in product(seeds, starts, budgets, variants.items())
@@ -157,9 +171,13 @@ def kept_fit(
 ) -> FittedModel:
     """Fit, unless the very same fit is already in `folder`."""
     path = folder / f"{fit_identity(corpus, settings, priors, start)}.nc"
-    if not path.exists():
-        fit_corpus(corpus, settings, priors, start=start, output=path, progress=progress)
-    return load(path, priors=priors)
+    with exclusive(path):  # Another run may be at the same fit.
+        if path.exists() and not is_intact(path):
+            logger.warning("%s: the kept fit is damaged, so it is learned afresh", path)
+            path.unlink()
+        if not path.exists():
+            fit_corpus(corpus, settings, priors, start=start, output=path, progress=progress)
+        return load(path, priors=priors)
 
 
 def score_model(

@@ -38,6 +38,7 @@ def pitch_report(
     they are scored. `with_remedies` adds the attempts to improve the readout of v.
     """
     report = Report("Pitch phenomena", folder)
+    report.about(model)
     known, unknown = (model.front_end.open(sound, channel=channel) for sound in (audio, held_out))
     files = [{r.origin for r in recordings if r.origin} for recordings in (known, unknown)]
     if both := files[0] & files[1]:

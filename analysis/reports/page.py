@@ -6,7 +6,9 @@ import json
 import math
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, is_dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,13 @@ import numpy as np
 import soundfile
 from matplotlib.figure import Figure
 
-from ...models.netcdf import library_versions
+from ...models import FittedModel
+from ...models.netcdf import library_versions, read_model_file
 from ...models.outputs import check_writable, write_bytes
+from ...models.storage import weights_dataset
+from ...sound import InputError
 from .claims import Claim
+from .folder import PAGE, RESULTS, Save, replace_report
 
 DOTS_PER_INCH = 110
 
@@ -29,10 +35,20 @@ class Report:
     """
 
     def __init__(self, title: str, folder: str | os.PathLike) -> None:
-        self.title, self.path = title, Path(folder) / "report.html"
+        self.title, self.path = title, Path(folder) / PAGE
         self._blocks: list[dict[str, Any]] = []
         self._files: dict[str, bytes] = {}
+        self._attached: dict[str, Save] = {}
+        self._model: FittedModel | None = None
         check_writable(self.path)
+
+    def attach(self, file_name: str, save: Save) -> None:
+        """Have `save(path)` write a file, such as a model, along with the page."""
+        self._attached[file_name] = save
+
+    def about(self, model: FittedModel) -> None:
+        """If the last report wrote this model, its file is an input now, and stays."""
+        self._model = model
 
     def heading(self, text: str) -> None:
         self._blocks.append({"kind": "heading", "text": text})
@@ -75,16 +91,26 @@ class Report:
         self._blocks.append({"kind": "sounds", "players": players, "text": caption})
 
     def write(self, results: dict[str, Any]) -> Path:
-        """Write the figures, `results.json` and last of all the page. Return the page's path."""
+        """Replace the folder's last report, whole or not at all. Return the page's path."""
         templates = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
         template = jinja2.Environment(loader=templates, autoescape=True).get_template("report.html")
         page = template.render(title=self.title, blocks=self._blocks, versions=library_versions())
         numbers = json.dumps(jsonable(results | {"versions": library_versions()}), indent=1)
-        texts = {"results.json": numbers, self.path.name: page}
-        files = self._files | {name: text.encode(errors="replace") for name, text in texts.items()}
-        for name, content in files.items():
-            write_bytes(self.path.with_name(name), content)
+        texts = {RESULTS: numbers, PAGE: page}
+        contents = self._files | {
+            name: text.encode(errors="replace") for name, text in texts.items()
+        }
+        files = {name: partial(write_bytes, content=content) for name, content in contents.items()}
+        replace_report(self.path.parent, self._attached | files, self._holds_its_model)
         return self.path
+
+    def _holds_its_model(self, path: Path) -> bool:
+        if self._model is None or path.suffix != ".nc":
+            return False
+        with suppress(InputError), read_model_file(path, "hierarchical") as (tree, _, _):
+            weights = weights_dataset(self._model).data_vars
+            return all(np.array_equal(tree[str(name)], weights[name]) for name in weights)
+        return False
 
 
 def jsonable(value: Any) -> Any:
