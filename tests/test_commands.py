@@ -181,3 +181,9 @@ def test_diagnose_writes_the_posterior_and_its_report(run, model_file, sentence,
     assert max(laplace["spread"][-1]) < 0.1 < min(laplace["spread"][0])
     assert max(student["chain_shift"]) < 1
     assert (tmp_path / "report.html").read_text().count("<img") == 6
+
+
+def test_a_study_with_more_jobs_than_memory_holds_fits_nothing(run, sentence, tmp_path):
+    error, _ = run("reproduce", sentence, "--quick", "--jobs", 10**9, "-o", tmp_path)
+    assert "jobs at once would take" in error
+    assert not list(tmp_path.iterdir())

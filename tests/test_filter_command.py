@@ -8,7 +8,9 @@ import soundfile
 import typer
 from typer.testing import CliRunner
 
+from denscomp.analysis.filters.study import study_filters
 from denscomp.cli.filters import filters
+from denscomp.inference.runtime import memory
 from denscomp.models.linear_fitted import load_linear
 from denscomp.sound import InputError
 
@@ -78,3 +80,16 @@ def test_malformed_arguments_are_usage_errors(sounds, tmp_path, extra, message):
     outcome = run(sounds / "clicks", extra, "-o", tmp_path)
     assert outcome.exit_code == 2
     assert message in outcome.output
+
+
+def test_the_model_of_an_ensemble_that_is_gone_goes_too(sounds, tmp_path):
+    for name in ("rain", "hail"):
+        run(f"{name}={sounds / 'clicks'}", "--quick", "-o", tmp_path)
+    assert [path.name for path in tmp_path.glob("*.nc")] == ["model_1_hail.nc"]
+
+
+@pytest.mark.parametrize("options", [{"n_segments": 10**6}, {"seeds": 10**9}])
+def test_a_study_too_large_for_memory_is_refused_before_any_sound_is_read(monkeypatch, options):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 2 * 10**9)
+    with pytest.raises(InputError, match=r"GB of memory, and there are 2\.0 GB"):
+        study_filters({"rain": "absent"}, **options)
