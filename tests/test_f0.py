@@ -33,6 +33,17 @@ def test_a_readout_recovers_f0_from_a_place_code_and_not_from_nothing(rng):
     assert gross_error(fit_readout(nothing, f0)(nothing), f0) > 0.5
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize("penalty", [0.1, 30.0])
+def test_the_penalty_is_the_precision_of_the_prior_on_the_weights(rng, penalty):
+    features = rng.standard_normal((200, 1))
+    high = features[:, 0] + rng.standard_normal(200) > 0
+    pipeline = fit_readout(features, np.where(high, 200.0, 100.0), penalty=penalty).classifier
+    errors = high - pipeline.predict_proba(features)[:, 1]
+    pull_of_data = errors @ pipeline[:-1].transform(features)
+    np.testing.assert_allclose(pull_of_data, penalty * pipeline[-1].coef_[0], atol=0.03)
+
+
 @pytest.mark.parametrize(
     ("features", "f0", "cause"),
     [

@@ -156,12 +156,20 @@ def _write(
             with h5py.File(scratch, "r+") as file:
                 file.attrs.update(made_from=made_from, gain=chunk.attrs["gain"])
                 for name in _along_time(chunk):
-                    file[name].resize(count + len(chunk.time), axis=0)
-                    file[name][count:] = chunk.variables[name].values
-            unconverged += int(np.sum(~chunk.converged.values))
-            count += len(chunk.time)
+                    _append(file[name], count, chunk.variables[name].values)
+            unconverged += int(np.sum(~chunk.variables["converged"].values))
+            count += chunk.sizes["time"]
         seal_file(scratch)
     return unconverged, count
+
+
+def _append(stored: h5py.Dataset, start: int, values: np.ndarray) -> None:
+    """By h5py's low-level calls, since slicing costs more than a short recording's writing."""
+    stored.id.set_extent((start + len(values), *values.shape[1:]))
+    place = stored.id.get_space()
+    place.select_hyperslab((start,) + (0,) * (values.ndim - 1), values.shape)
+    values = np.ascontiguousarray(values, stored.dtype)
+    stored.id.write(h5py.h5s.create_simple(values.shape), place, values)
 
 
 def _template(layout: str, chunk: xr.Dataset) -> bytes:
@@ -179,7 +187,10 @@ def _template(layout: str, chunk: xr.Dataset) -> bytes:
 
 def _most_bytes(chunk: xr.Dataset) -> int:
     """A bound on how far the chunk grows the file. HDF5 crashes if the disk fills under it."""
-    rows, labels = len(chunk.time), "".join(chunk.phone.values).encode(errors="replace")
+    rows, labels = (
+        chunk.sizes["time"],
+        "".join(chunk.variables["phone"].values).encode(errors="replace"),
+    )
     return (chunk.nbytes // rows + 256) * (rows + STORED_ROWS) + len(labels) + 2**16
 
 

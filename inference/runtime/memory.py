@@ -4,7 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import joblib
-import psutil
 from joblib.parallel import LokyBackend, MultiprocessingBackend, ThreadingBackend
 
 from ...sound import InputError
@@ -16,6 +15,8 @@ WORKER_BYTES = 2**23
 
 def memory_limit() -> int:
     """The most that this process could have, whatever else runs now."""
+    import psutil  # Encoding one file does not need it.
+
     limits = [psutil.virtual_memory().total]
     for file in CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
