@@ -29,7 +29,7 @@ def record(path, seed):
 
 
 def label(path, phone):
-    path.write_text(f"0 2000 {phone}\n")
+    path.write_text(f"0 2000 {phone}\n", encoding="utf-8")
     os.utime(path, ARCHIVE_TIME)
 
 
@@ -64,7 +64,7 @@ def test_the_content_decides_a_skip_and_not_the_size_or_time(outcome, small, cor
 
 def test_labels_count_while_they_are_read(outcome, corpus, tmp_path):
     outcome()
-    for phone in ("aa", "iy"):
+    for phone in ("ɑː", "iː"):
         label(corpus / "a.phn", phone)
         assert outcome() == "encoded"
         assert phone in xr.load_dataset(tmp_path / "a.nc").phone
