@@ -154,10 +154,11 @@ def compare(
 ) -> None:
     """Rank models by held-out marginal likelihood, in bits a sample over a Gaussian."""
     from .. import analysis
+    from ..analysis.checks.comparison import check_comparable
 
     fitted = {name: shared.open_model(name) for name in models}
     first = fitted[models[0]]
-    analysis.checks.comparison.check_comparable(fitted)
+    check_comparable(fitted)
     recordings = first.front_end.open(on, channel=channel)  # Before the baselines' long fit.
     table = analysis.compare(
         fitted,

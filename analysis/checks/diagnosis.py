@@ -13,7 +13,7 @@ from ...inference import ConvergenceWarning, convergence, encode, sample_posteri
 from ...inference.arguments import check_range
 from ...models import FittedModel
 from ...models.families import summarise
-from ...models.outputs import check_writable, write_netcdf
+from ...models.outputs import write_netcdf
 from ...sound import Audio, Segments
 from ...sound.segments import thinned
 from ..plots import posterior_plots as plots
@@ -48,7 +48,7 @@ def diagnose(
     check_range("the model's n_density", model.n_density, 1)
     model.priors.check_modes()
     report = Report("MAP against the posterior", folder)
-    check_writable(Path(folder) / "posterior.nc")
+    report.about(model)
     pool = model.front_end.draw(model.front_end.open(audio, level=level, channel=channel), POOL)
     pool = pool[~pool.silent]
     segments = quiet_to_loud(pool, n_segments)
@@ -71,7 +71,7 @@ def diagnose(
         "predictive": _predictive(report, model, pool, posterior),
         "typicality": _typicality(report, model, pool),
     }
-    write_netcdf(Path(folder) / "posterior.nc", posterior)
+    report.attach("posterior.nc", lambda path: write_netcdf(path, posterior))
     return report.write(results)
 
 

@@ -4,8 +4,9 @@ import json
 import logging
 import os
 from collections.abc import Hashable, Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -13,18 +14,34 @@ import xarray as xr
 
 from ...models import FittedModel
 from ...models.fitted import fingerprint
+from ...models.locks import exclusive, exclusive_folder
+from ...models.netcdf import library_versions
 from ...models.outputs import check_apart, check_room, check_writable, netcdf_bytes, replacing
+from ...models.seals import content_hash, is_intact, seal_file
 from ...sound import InputError
 from ...sound.files import AudioFile, find_audio
+from ...sound.frontend import CHUNK
+from ..runtime.memory import check_jobs
 from ..runtime.tasks import run_tasks
-from .encoding import encode_chunks
-from .tuned import Method
+from .encoding import EncodeOptions, encode_chunks
 
 logger = logging.getLogger(__name__)
 
 STORED_ROWS = 256
 """The rows in each of a file's HDF5 chunks."""
+WORKING_COPIES = 4
+"""About how many copies of a chunk's segments and codes a task holds at its peak."""
 _templates: dict[str, bytes] = {}
+
+
+class Recipe(NamedTuple):
+    """What all the codes of a run depend on, apart from their recordings."""
+
+    model: str
+    versions: dict[str, str]
+    reading: dict[str, Any]
+    cutting: dict[str, Any]
+    solving: EncodeOptions
 
 
 def encode_files(
@@ -37,45 +54,44 @@ def encode_files(
     channel: int | None = None,
     labels: bool = True,
     tier: str | None = None,
-    init: str = "gist",
-    budget: int | None = None,
-    method: Method = "auto",
-    seed: int = 0,
-    gist_prior: bool = False,
-    keep_segments: bool = False,
     progress: bool = True,
+    **options: Any,
 ) -> dict[Path, str]:
     """Encode a file into the file `output`, or a folder into a file for each recording under it.
 
-    Memory does not grow with a recording's length. Files that the same model and settings have
-    finished are skipped. The recordings of a folder run through joblib, so a
+    Memory does not grow with a recording's length. A recording is skipped if its codes are whole,
+    and come from the same content, model, settings and versions. A second run into the same output
+    waits for the first. The recordings of a folder run through joblib, so a
     `joblib.parallel_config` spreads them over processes or machines, and an unusable one does not
-    stop the rest. The options are those of `FittedModel.segments` and `encode`.
+    stop the rest. The options are those of `FittedModel.segments` and `EncodeOptions`.
 
     Returns:
         For each recording: "encoded", "skipped", or the reason why it failed.
     """
-    reading = {"level": level, "channel": channel}
-    cutting = {"hop_ms": hop_ms, "labels": labels, "tier": tier}
-    solving = {"init": init, "budget": budget, "method": method, "seed": seed}
-    options = (
-        reading,
-        cutting,
-        solving | {"gist_prior": gist_prior, "keep_segments": keep_segments},
+    recipe = Recipe(
+        fingerprint(model),
+        library_versions(),
+        {"level": level, "channel": channel},
+        {"hop_ms": hop_ms, "labels": labels, "tier": tier},
+        EncodeOptions(**options),
     )
     audio, output = Path(audio), Path(output)
     files = find_audio([audio])
     if not audio.is_dir():
         check_apart(output, [audio])
-        return {audio: _encode_file(model, files[0], output, *options)}
+        check_writable(output)
+        return {audio: _encode_file(model, files[0], output, recipe)}
     # The audio's own suffix stays, or `a.wav` and `a.flac` would share one output.
     targets = [output / f"{file.name}.nc" for file in files]
+    check_jobs(len(files), 4 * CHUNK * WORKING_COPIES * sum(model.A.shape))
     check_writable(targets[0])
     tasks = [
-        (model, file.absolute(), target.absolute(), *options)
+        (model, file.absolute(), target.absolute(), recipe)
         for file, target in zip(files, targets, strict=True)
     ]
-    outcomes = run_tasks(_try_encode_file, tasks, "recordings", progress)
+    # File by file, two runs with different settings would leave some codes of each.
+    with exclusive_folder(output):
+        outcomes = run_tasks(_try_encode_file, tasks, "recordings", progress)
     return {file.path: outcome for file, outcome in zip(files, outcomes, strict=True)}
 
 
@@ -86,27 +102,34 @@ def _try_encode_file(*arguments: Any) -> str:
         return str(error)
 
 
-def _encode_file(
-    model: FittedModel, audio: AudioFile, output: Path, reading: dict, cutting: dict, solving: dict
-) -> str:
-    check_writable(output)
-    sources = [path.stat() for path in (audio.path, audio.labels) if path and path.exists()]
-    identity = fingerprint(model)
-    made_from = json.dumps(
-        {"model": identity, "files": [(s.st_size, s.st_mtime_ns) for s in sources]}
-        | {"audio": audio.path.name, **reading, **cutting, **solving}
-    )
-    if _made_from(output) == made_from:
-        return "skipped"
-    (recording,) = model.front_end.open([audio], **reading)
-    chunks = encode_chunks(model, model.front_end.stream(recording, **cutting), **solving)
-    unconverged, count = _write(output, chunks, f"{identity} {solving}", made_from)
-    if unconverged and solving["budget"] is None:
+def _encode_file(model: FittedModel, audio: AudioFile, output: Path, recipe: Recipe) -> str:
+    with exclusive(output):
+        made_from = _describe(audio, recipe)
+        if _made_from(output) == made_from:
+            return "skipped"
+        (recording,) = model.front_end.open([audio], **recipe.reading)
+        segments = model.front_end.stream(recording, **recipe.cutting)
+        chunks = encode_chunks(model, segments, recipe.solving)
+        unconverged, count = _write(output, chunks, f"{recipe.model} {recipe.solving}", made_from)
+    if unconverged and recipe.solving.budget is None:
         logger.warning("%s: %d of %d segments did not converge", audio.path, unconverged, count)
     return "encoded"
 
 
+def _describe(audio: AudioFile, recipe: Recipe) -> str:
+    """All that the codes depend on. Names count, since a suffix says how a file is read."""
+    sources = [audio.path, audio.labels if recipe.cutting["labels"] else None]
+    return json.dumps(
+        {"model": recipe.model, "versions": recipe.versions, "audio": audio.path.name}
+        | {"sha256": {path.name: content_hash(path) for path in sources if path}}
+        | {**recipe.reading, **recipe.cutting, **asdict(recipe.solving)},
+        default=lambda number: number.item(),
+    )
+
+
 def _made_from(output: Path) -> str | None:
+    if not is_intact(output):
+        return None
     try:
         with h5py.File(output, "r") as file:
             return file.attrs.get("made_from")
@@ -127,11 +150,20 @@ def _write(
             with h5py.File(scratch, "r+") as file:
                 file.attrs.update(made_from=made_from, gain=chunk.attrs["gain"])
                 for name in _along_time(chunk):
-                    file[name].resize(count + len(chunk.time), axis=0)
-                    file[name][count:] = chunk.variables[name].values
-            unconverged += int(np.sum(~chunk.converged.values))
-            count += len(chunk.time)
+                    _append(file[name], count, chunk.variables[name].values)
+            unconverged += int(np.sum(~chunk.variables["converged"].values))
+            count += chunk.sizes["time"]
+        seal_file(scratch)
     return unconverged, count
+
+
+def _append(stored: h5py.Dataset, start: int, values: np.ndarray) -> None:
+    """By h5py's low-level calls, since slicing costs more than a short recording's writing."""
+    stored.id.set_extent((start + len(values), *values.shape[1:]))
+    place = stored.id.get_space()
+    place.select_hyperslab((start,) + (0,) * (values.ndim - 1), values.shape)
+    values = np.ascontiguousarray(values, stored.dtype)
+    stored.id.write(h5py.h5s.create_simple(values.shape), place, values)
 
 
 def _template(layout: str, chunk: xr.Dataset) -> bytes:
@@ -149,7 +181,10 @@ def _template(layout: str, chunk: xr.Dataset) -> bytes:
 
 def _most_bytes(chunk: xr.Dataset) -> int:
     """A bound on how far the chunk grows the file. HDF5 crashes if the disk fills under it."""
-    rows, labels = len(chunk.time), "".join(chunk.phone.values).encode(errors="replace")
+    rows, labels = (
+        chunk.sizes["time"],
+        "".join(chunk.variables["phone"].values).encode(errors="replace"),
+    )
     return (chunk.nbytes // rows + 256) * (rows + STORED_ROWS) + len(labels) + 2**16
 
 

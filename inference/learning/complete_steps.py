@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike
 from scipy.special import logsumexp
 
 from ...models.joint import Joint
-from ..posterior import chains, complete, gaussians, hmc
+from ..posterior import annealing, chains, complete, gaussians, hmc
 from ..runtime.batches import in_batches
 from ..runtime.compilation import compiled
 from . import parameters
@@ -38,7 +38,7 @@ LARGEST_CHANGE = 0.1
 """Of a source by any other in one step."""
 USUAL_SLOPE = 10
 """A chain whose squared slope is so many times the usual one has yet to find its posterior."""
-SCORE_DRAWS = 256
+SCORE_EFFORT = annealing.Effort(chains=12, variance=1.0, most_temperatures=32)
 
 
 class Chains(NamedTuple):
@@ -82,9 +82,8 @@ class CompleteSteps:
         return learner, (pool, curvature), jax.tree.map(lambda *parts: sum(parts) / count, *sums)
 
     def log_evidence(self, joint: Joint, x: np.ndarray) -> np.ndarray:
-        ratios = partial(complete.importance_ratios, joint, gaussians.fit_prior(joint), SCORE_DRAWS)
-        found = in_batches(ratios, x, np.arange(len(x)), size=complete.BATCH)
-        return logsumexp(found, axis=1) - np.log(SCORE_DRAWS)
+        log_weights = annealing.complete_weights(joint, x, SCORE_EFFORT)
+        return logsumexp(log_weights, axis=1) - np.log(SCORE_EFFORT.chains)
 
 
 def relative_gradient(A: Array, u: Array, score: Array) -> Array:

@@ -5,14 +5,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ...models.joint import Joint
-from ..runtime.compilation import compiled
 from . import gaussians
 from .gaussians import Gaussian
-from .hmc import log_normal
 from .sites import width
 
-BATCH = 32
-STEPS = 6
+STEPS = 5
 LOG_SIZE_SHORTFALL = 0.65
 """How far the mean of log |u| lies under the log of its width, for Gaussian and Laplace alike."""
 
@@ -36,20 +33,3 @@ def approximate(joint: Joint, prior: Gaussian, u: Float[Array, "segment sparse"]
 
     # Row by row: batched LAPACK calls from several threads can deadlock XLA on a CPU.
     return jax.lax.map(one, (starts, u))
-
-
-@compiled("draws")
-def importance_ratios(
-    joint: Joint, prior: Gaussian, draws: int, x: Float[Array, "segment lag"], seeds: Array
-) -> Float[Array, "segment draw"]:
-    """log p(x, v) − log q(v), at draws from each segment's own Gaussian q."""
-    u = x @ joint.projection()
-
-    def one(item: tuple) -> Array:
-        gaussian, u, seed = item
-        z = jax.random.normal(jax.random.key(seed), (draws, joint.n_density))
-        log_q = log_normal(z) - gaussian.log_volume
-        return joint.log_density(gaussian.mean + z @ gaussian.axes, u) - log_q
-
-    ratios = jax.lax.map(one, (approximate(joint, prior, u), u, seeds))
-    return ratios - jnp.linalg.slogdet(joint.A)[1]

@@ -94,7 +94,8 @@ def find_target(joint: Joint, prior: Gaussian, x: np.ndarray, v_location: np.nda
     """`prior` is from `gaussians.fit_prior`."""
     joint, prior = joint.located(v_location), prior.shifted(v_location)
     if joint.complete:
-        frame, known = _complete_frame(joint, prior, x)
+        frames, known = complete_frames(joint, prior, x[None])
+        frame, known = jax.tree.map(lambda rows: np.asarray(rows)[0], (frames, known))
         return Target(joint, x, frame, known=known)
     return Target(joint, x, *double_precision(_overcomplete_frame)(joint, prior, x))
 
@@ -104,10 +105,10 @@ def _soft_minimum(scale: Array, resolution: Array) -> Array:
 
 
 @compiled()
-def _complete_frame(joint: Joint, prior: Gaussian, x: Array) -> tuple[Gaussian, tuple]:
-    u = x @ joint.projection()
-    frame = jax.tree.map(lambda rows: rows[0], complete.approximate(joint, prior, u[None]))
-    return frame, (u, jnp.linalg.slogdet(joint.A)[1])
+def complete_frames(joint: Joint, prior: Gaussian, x: Array) -> tuple[Gaussian, tuple]:
+    """The `frame` and `known` of a target for each row of x."""
+    u, log_volume = x @ joint.projection(), jnp.linalg.slogdet(joint.A)[1]
+    return complete.approximate(joint, prior, u), (u, jnp.full(len(u), log_volume))
 
 
 @compiled()
