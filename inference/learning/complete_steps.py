@@ -5,6 +5,7 @@ segment keeps a Markov chain, which takes one Hamiltonian move whenever a miniba
 assumes nothing of the posterior's shape, and so serves any layer.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike
 from scipy.special import logsumexp
 
@@ -26,11 +28,12 @@ from .parameters import Free, Learner, Parameters
 
 BATCH = 512
 STEPS_PER_CALL = 50
-LEAPFROGS = 6
+LEAPFROGS = 8
 FIRST_STEP = 0.25  # With those leapfrogs, a quarter of an orbit, which forgets its start.
+ACCEPTANCE = 0.75
 BURN_IN_MOVES = 2
 RATE = 0.01
-RATE_OF_A = 0.3
+RATE_OF_A = 0.15
 MEMORY_STEPS = 10
 LEAST_CURVATURE = 0.2
 """A rotation of two Gaussian sources of equal scale has none, and would take a boundless step."""
@@ -38,48 +41,44 @@ LARGEST_CHANGE = 0.1
 """Of a source by any other in one step."""
 USUAL_SLOPE = 10
 """A chain whose squared slope is so many times the usual one has yet to find its posterior."""
-SCORE_EFFORT = annealing.Effort(chains=12, variance=1.0, most_temperatures=32)
+SCORE_EFFORT = annealing.Effort(chains=12, variance=1.0, most_temperatures=64)
 
 
-class Chains(NamedTuple):
-    """Each training segment's v and step size."""
+class Tuning(NamedTuple):
+    """What all chains share. Tuning each by its own history would bias it."""
 
-    v: Any
+    curvature: Any  # The mean over segments, which serves as the mass matrix.
     step_size: Any
 
 
 @dataclass(frozen=True)
 class CompleteSteps:
-    """Its memory is the chains, and their mean curvature, which serves as the mass matrix."""
+    """Its memory is each training segment's v, and the chains' tuning."""
 
     joint: Joint
     free: Free
     x: np.ndarray
 
-    round_steps = 200
+    round_steps = 300
     held_out_segments = 512
 
-    def begin(self) -> tuple[Chains, np.ndarray]:
-        prior = gaussians.fit_prior(self.joint)
-        first = in_batches(partial(_burn_in, self.joint, prior), self.x, size=BATCH)
-        return first, np.asarray(_first_curvature(self.joint, prior))
+    def begin(self) -> tuple[np.ndarray, Tuning]:
+        prior, numbers = gaussians.fit_prior(self.joint), np.arange(len(self.x))
+        v = in_batches(partial(_burn_in, self.joint, prior), self.x, numbers, size=BATCH)
+        return v, Tuning(np.asarray(_first_curvature(self.joint, prior)), np.float32(FIRST_STEP))
 
     def advance(
         self, learner: Learner, memory: Any, rate: float, count: int, rng: np.random.Generator
     ) -> tuple[Learner, Any, Parameters]:
-        pool, curvature, sums = jax.tree.map(np.array, memory[0]), memory[1], []
-        size = STEPS_PER_CALL * BATCH
-        for first in range(0, count, STEPS_PER_CALL):
-            rows = np.resize(rng.permutation(len(self.x))[:size], (STEPS_PER_CALL, BATCH))
-            batches = self.x[rows], Chains(*(part[rows] for part in pool))
-            numbers = rate, min(STEPS_PER_CALL, count - first), rng.integers(2**31)
-            learner, curvature, moved, total = _advance(
-                self.free, self.joint, learner, curvature, *numbers, *batches
-            )
-            for part, new in zip(pool, moved, strict=True):
-                part[rows] = new
-            sums.append(jax.device_get(total))
-        return learner, (pool, curvature), jax.tree.map(lambda *parts: sum(parts) / count, *sums)
+        v, tuning, sums = np.array(memory[0]), memory[1], []
+        shape = math.ceil(count / STEPS_PER_CALL), STEPS_PER_CALL, BATCH
+        for call, rows in enumerate(np.resize(rng.permutation(len(v)), shape)):
+            steps, seed = min(STEPS_PER_CALL, count - call * STEPS_PER_CALL), rng.integers(2**31)
+            given = self.free, self.joint, learner, tuning, rate, steps, seed, self.x[rows], v[rows]
+            learner, tuning, moved, total = jax.device_get(_advance(*given))
+            v[rows[:steps]] = moved[:steps]
+            sums.append(total)
+        return learner, (v, tuning), jax.tree.map(lambda *parts: sum(parts) / count, *sums)
 
     def log_evidence(self, joint: Joint, x: np.ndarray) -> np.ndarray:
         log_weights = annealing.complete_weights(joint, x, SCORE_EFFORT)
@@ -101,27 +100,32 @@ def _first_curvature(joint: Joint, prior: gaussians.Gaussian) -> Array:
 
 
 @compiled()
-def _burn_in(joint: Joint, prior: gaussians.Gaussian, x: Array) -> Chains:
-    u = x @ joint.projection()
+def _burn_in(joint: Joint, prior: gaussians.Gaussian, x: Array, numbers: Array) -> Array:
+    u, key = x @ joint.projection(), jax.random.key(numbers[0])
     v, axes = complete.guess(joint, prior, u)
 
-    def move(index: Array, state: Chains) -> Chains:
-        return _move(joint, u, state, axes, jax.random.key(index))[0]
+    def move(index: Array, v: Array) -> Array:
+        return _move(joint, u, v, axes, FIRST_STEP, jax.random.fold_in(key, index))[0]
 
-    return jax.lax.fori_loop(0, BURN_IN_MOVES, move, Chains(v, jnp.full(len(x), FIRST_STEP, "f4")))
+    return jax.lax.fori_loop(0, BURN_IN_MOVES, move, v + jax.random.normal(key, v.shape) @ axes)
 
 
-def _move(joint: Joint, u: Array, state: Chains, axes: Array, key: Array) -> tuple[Chains, Array]:
-    """The chains after one move, and the slope of the log density there, along the axes."""
-
+def _move(
+    joint: Joint, u: Array, v: Array, axes: Array, step_size: ArrayLike, key: Array
+) -> tuple[Array, hmc.Move]:
     def log_density(z: Array) -> Array:
-        return joint.log_density(state.v + z @ axes, u)
+        return joint.log_density(v + z @ axes, u)
 
-    here, size = hmc.evaluate(log_density, jnp.zeros_like(state.v)), state.step_size
-    move = hmc.move(log_density, here, size[:, None], LEAPFROGS, key, most_force=chains.MOST_FORCE)
-    size = jnp.minimum(size * jnp.exp(move.chance - chains.TARGET_ACCEPTANCE), FIRST_STEP)
-    z = move.point.position
-    return Chains(state.v + z @ axes, size), move.point.gradient - z
+    here = hmc.evaluate(log_density, jnp.zeros_like(v))
+    size = step_size * _settledness(here)[:, None]
+    move = hmc.move(log_density, here, size, LEAPFROGS, key, most_force=chains.MOST_FORCE)
+    return v + move.point.position @ axes, move
+
+
+def _settledness(point: hmc.Point) -> Array:
+    """1, but for a chain on a slope so steep that it has yet to find its posterior."""
+    excess = (point.slope**2).sum(axis=1) / (USUAL_SLOPE * (point.position.shape[1] + 2))
+    return jnp.maximum(excess, 1) ** -0.5
 
 
 @compiled("free")
@@ -129,41 +133,42 @@ def _advance(
     free: Free,
     joint: Joint,
     learner: Learner,
-    curvature: Array,
+    tuning: Tuning,
     rate: ArrayLike,
     count: ArrayLike,
     seed: ArrayLike,
     x: Array,
-    pool: Chains,
-) -> tuple[Learner, Array, Chains, Parameters]:
+    v: Array,
+) -> tuple[Learner, Tuning, Array, Parameters]:
     """Take `count` steps. The last result is the sum of the parameters over them."""
 
     def step(index: Array, carry: tuple) -> tuple:
-        learner, curvature, pool, total = carry
+        learner, tuning, v, total = carry
         now = parameters.constrained(joint, learner.parameters)
-        u, root = x[index] @ now.projection(), jnp.linalg.cholesky(curvature)
-        axes = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True)
+        u, root = x[index] @ now.projection(), jnp.linalg.cholesky(tuning.curvature)
+        axes = solve_triangular(root, jnp.eye(len(root)), lower=True)
         key = jax.random.fold_in(jax.random.key(seed), index)
-        moved, slope = _move(now, u, jax.tree.map(lambda rows: rows[index], pool), axes, key)
-        # Chains that are still far from their posterior count for less, in all that is learned.
-        excess = (slope**2).sum(axis=1) / (USUAL_SLOPE * (len(root) + 2))
-        weight = 1 / jnp.sqrt(jnp.maximum(excess, 1))
-        slope = weight[:, None] * slope @ root.T
-        curvature = optax.incremental_update(slope.T @ slope / BATCH, curvature, 1 / MEMORY_STEPS)
+        moved, move = _move(now, u, v[index], axes, tuning.step_size, key)
+        weight = _settledness(move.point)
+        slope = weight[:, None] * move.point.slope @ root.T
+        tuning = Tuning(
+            optax.incremental_update(slope.T @ slope / BATCH, tuning.curvature, 1 / MEMORY_STEPS),
+            jnp.minimum(tuning.step_size * jnp.exp((move.chance.mean() - ACCEPTANCE) / 2), 1),
+        )
 
         def log_density(values: Parameters, u: Array) -> Array:
-            return weight @ parameters.constrained(joint, values).log_density(moved.v, u)
+            return weight @ parameters.constrained(joint, values).log_density(moved, u)
 
         gradient, score = jax.grad(log_density, (0, 1))(learner.parameters, u)
         share = rate * parameters.warmed(learner)
         if free.A:
             learner = _step_A(learner, u, score, RATE_OF_A * share)
         learner = parameters.step(learner, gradient, RATE * share)
-        pool = jax.tree.map(lambda rows, new: rows.at[index].set(new), pool, moved)
-        return learner, curvature, pool, jax.tree.map(jnp.add, total, learner.parameters)
+        total = jax.tree.map(jnp.add, total, learner.parameters)
+        return learner, tuning, v.at[index].set(moved), total
 
     zero = jax.tree.map(jnp.zeros_like, learner.parameters)
-    return jax.lax.fori_loop(0, count, step, (learner, curvature, pool, zero))
+    return jax.lax.fori_loop(0, count, step, (learner, tuning, v, zero))
 
 
 def _step_A(learner: Learner, u: Array, score: Array, rate: Array) -> Learner:

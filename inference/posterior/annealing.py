@@ -36,6 +36,8 @@ OVERCOMPLETE_CHAINS = 3
 COMPLETE_MOVES = Moves(leapfrogs=3, first_step=0.45, largest_step=0.5, ladder_power=1)
 COMPLETE_BATCH = 32
 PILOT_DRAWS = 64
+LAG = 4
+"""The variance of the log weights is about this times the pilot's, over the temperatures."""
 
 
 class Effort(NamedTuple):
@@ -78,7 +80,7 @@ def overcomplete_weights(
 
 def complete_weights(joint: Joint, x: np.ndarray, effort: Effort, seed: int = 0) -> np.ndarray:
     """Log weights by segment and chain. Each segment gets as many temperatures as it needs."""
-    given = effort.chains, joint, fit_prior(joint), *effort[1:], seed
+    given = effort.chains, joint, fit_prior(joint), float(effort.variance), effort[2], seed
     weigh = partial(_complete_weights, *given)
     return in_batches(weigh, x, np.arange(1, len(x) + 1), size=COMPLETE_BATCH).astype(float)
 
@@ -100,7 +102,7 @@ def _complete_weights(
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), 3)
         # The pilot's draws are not used again, or its choice would bias the weights.
         pilot = jax.random.normal(keys[0], (PILOT_DRAWS, joint.n_density))
-        needed = 2 * (target.log_density(pilot) - hmc.log_normal(pilot)).var() / variance
+        needed = LAG * (target.log_density(pilot) - hmc.log_normal(pilot)).var() / variance
         needed = jnp.clip(jnp.nan_to_num(jnp.ceil(needed), nan=jnp.inf), 1, most_temperatures)
         first = jax.random.normal(keys[1], (chains + 1, joint.n_density))
         temperatures = jnp.where(number > 0, needed, 1).astype(int)  # Zero fills the last batch.

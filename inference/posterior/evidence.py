@@ -12,7 +12,7 @@ from . import annealing
 TEMPERATURES = 250
 MOST_TEMPERATURES = 10**6
 COMPLETE_CHAINS = 32
-COMPLETE_VARIANCE = 0.5
+COMPLETE_VARIANCE = 1.0
 
 
 def log_marginal_likelihood(

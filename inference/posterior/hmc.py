@@ -22,6 +22,11 @@ class Point(NamedTuple):
     gradient: Array
 
     @property
+    def slope(self) -> Array:
+        """The gradient of log p."""
+        return self.gradient - self.position
+
+    @property
     def log_density(self) -> Array:
         return self.excess + log_normal(self.position)
 
