@@ -15,7 +15,6 @@ logger = logging.getLogger(__name__)
 AUDIO_SUFFIXES = frozenset(
     {".aif", ".aifc", ".aiff", ".au", ".bwf", ".caf", ".flac", ".mp2", ".mp3", ".nist", ".oga"}
     | {".ogg", ".opus", ".rf64", ".snd", ".sph", ".voc", ".w64", ".wav", ".wave"}
-    # libsndfile cannot read these. They are listed so that reading them reports them.
     | {".3gp", ".aac", ".ac3", ".amr", ".ape", ".m4a", ".m4b", ".mka", ".mp4", ".shn", ".spx"}
     | {".webm", ".wma", ".wv", ".wv1", ".wv2"}
 )
@@ -29,13 +28,15 @@ class AudioFile:
 
     `name` and `speaker` are the posix paths of the file and of its speaker's folder, relative to
     the folder searched. They take in more leading folders where they would be empty or clash.
-    `labels` is the label file beside it that has its name, in any letter case.
+    `labels` is the label file beside it that has its name, in any letter case. `searched` is the
+    folder in which the file was found, or None if it was named.
     """
 
     path: Path
     name: str
     speaker: str
     labels: Path | None
+    searched: Path | None = None
 
     def absolute(self) -> "AudioFile":
         """For a worker whose current folder is another."""
@@ -47,7 +48,8 @@ def find_audio(paths: Iterable[str | os.PathLike]) -> list[AudioFile]:
     """List the given files, and the audio files anywhere under the given folders."""
     # Keyed by real path, so that a file reached twice counts once.
     found: dict[Path, tuple[Path, Path]] = {}
-    for given in map(Path, paths):
+    paths = list(map(Path, paths))
+    for given in paths:
         files = _files_at(given)
         root = given if given.is_dir() else given.parent
         for file in files:
@@ -64,8 +66,14 @@ def find_audio(paths: Iterable[str | os.PathLike]) -> list[AudioFile]:
     speakers = _distinct_names([(_speaker_folder(file), root) for file, root in kept])
     label_files = {folder: _label_files(folder) for folder in {file.parent for file, _ in kept}}
     return [
-        AudioFile(file, name, speaker, _labels_of(file, label_files[file.parent]))
-        for (file, _), name, speaker in zip(kept, names, speakers, strict=True)
+        AudioFile(
+            file,
+            name,
+            speaker,
+            _labels_of(file, label_files[file.parent]),
+            root if root in paths else None,
+        )
+        for (file, root), name, speaker in zip(kept, names, speakers, strict=True)
     ]
 
 

@@ -1,8 +1,10 @@
 """Cut recordings into segments, each with the spectrogram of its wider context."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,10 +12,15 @@ import scipy.fft
 from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .errors import InputError
+from .bandwidth import narrow_band, training_power
+from .blocks import check_rate
+from .errors import InputError, warn_once
 from .labels import Labels, read_labels
+from .memory import check_memory
 from .recordings import Audio, Recording, open_recordings
 from .segments import Segments
+
+logger = logging.getLogger(__name__)
 
 CONTEXT_FRAMES = 9
 CONTEXT_BANDS = 32
@@ -42,12 +49,15 @@ class FrontEnd:
     @classmethod
     def create(cls, rate: int, window_ms: float, context_frames: int = CONTEXT_FRAMES) -> Self:
         """A front end that does not whiten yet."""
-        import librosa  # Slow to load, and needed only to make a model.
-
-        window = round(window_ms * rate / 1000)
+        check_rate("the model", rate)
+        if not 0.5 < (samples := window_ms * rate / 1000) < math.inf:
+            raise InputError(f"the window must be at least one sample, {1000 / rate:g} ms")
+        window = round(samples)
+        # Whitening decomposes the covariance, which takes several such matrices in float64.
+        check_memory(32 * samples * samples, f"a window of {window} samples", "shorten it")
         n_fft = 2 ** math.ceil(math.log2(_frame(rate, window)))
         bands = min(CONTEXT_BANDS, max(n_fft // 8, 1))
-        filters = librosa.filters.mel(sr=rate, n_fft=n_fft, n_mels=bands, htk=True, norm=1)
+        filters = _mel_filters(rate, n_fft, bands)
         return cls(rate, np.eye(window, dtype=np.float32), filters, context_frames)
 
     @property
@@ -58,9 +68,13 @@ class FrontEnd:
     def open(
         self, audio: Audio, *, level: float | None = None, channel: int | None = None
     ) -> list[Recording]:
-        return open_recordings(
+        """Find and measure recordings. The options are those of `segments`."""
+        recordings = open_recordings(
             audio, rate=self.rate, least_samples=self.window, level=level, channel=channel
         )
+        given = {id(item) for item in audio} if isinstance(audio, list | tuple) else set()
+        self._warn_of_narrow_bands([r for r in recordings if id(r) not in given])
+        return recordings
 
     def segments(
         self,
@@ -84,6 +98,8 @@ class FrontEnd:
             tier: The phone tier of TextGrids.
         """
         recordings = self.open(audio, level=level, channel=channel)
+        count = sum(len(self._grid(recording, hop_ms)) for recording in recordings)
+        self._check_memory(count, "take a longer hop or less audio, or encode into files")
         return Segments.concatenate(
             [
                 chunk
@@ -101,10 +117,7 @@ class FrontEnd:
         tier: str | None = None,
     ) -> Iterator[Segments]:
         """The segments of one recording, in chunks of bounded size."""
-        if hop_ms is not None and not 0.5 < hop_ms * self.rate / 1000 < math.inf:
-            raise InputError(f"the hop must be at least one sample, {1000 / self.rate:g} ms")
-        hop = self.window if hop_ms is None else round(hop_ms * self.rate / 1000)
-        starts = range(0, recording.length - self.window + 1, hop)
+        starts = self._grid(recording, hop_ms)
         return self.cut(recording, starts, labels_of(recording, tier) if labels else None)
 
     def draw(
@@ -121,7 +134,8 @@ class FrontEnd:
         rng = np.random.default_rng(seed)
         places = np.array([recording.length - self.window + 1 for recording in recordings])
         shares = places if weights is None else np.asarray(weights)
-        counts = np.minimum(rng.multinomial(count, shares / shares.sum()), places)
+        self._check_memory(min(count, int(places.sum())), "ask for fewer")
+        counts = np.minimum(rng.multinomial(min(count, 2**62), shares / shares.sum()), places)
         return Segments.concatenate(
             [
                 chunk
@@ -141,6 +155,8 @@ class FrontEnd:
         padded = _padded(recording.blocks(), before, span)
         for first, excerpts in _excerpts(padded, starts, span):
             waveform = excerpts[:, before : before + self.window].copy()
+            # The band limit rings on into digital silence, so the source says where that is.
+            waveform[recording.is_silent(first, self.window)] = 0
             waveform[np.ptp(waveform, axis=1) < SILENT_RANGE] = 0
             time = recording.start + (first + self.window / 2) / self.rate
             yield Segments(
@@ -154,6 +170,42 @@ class FrontEnd:
                 rate=self.rate,
                 whitening=self.whitening,
             )
+
+    def _grid(self, recording: Recording, hop_ms: float | None) -> range:
+        if hop_ms is not None and not 0.5 < hop_ms * self.rate / 1000 < math.inf:
+            raise InputError(f"the hop must be at least one sample, {1000 / self.rate:g} ms")
+        hop = self.window if hop_ms is None else round(hop_ms * self.rate / 1000)
+        return range(0, recording.length - self.window + 1, min(hop, recording.length))
+
+    def _check_memory(self, count: int, remedy: str) -> None:
+        row = 4 * (self.window + self.context_frames * len(self.mel_filters)) + 40
+        check_memory(2 * row * count, f"{count:,} segments", remedy)  # As chunks, and joined.
+
+    @cached_property
+    def _training_power(self) -> np.ndarray | None:
+        learned = not np.array_equal(self.whitening, np.eye(self.window))
+        return training_power(self.whitening) if learned else None
+
+    def _warn_of_narrow_bands(self, recordings: list[Recording]) -> None:
+        """One warning for a call, and one for a folder that is opened file by file."""
+        if (training := self._training_power) is None:
+            return
+        hertz = np.fft.rfftfreq(self.window, 1 / self.rate)
+        narrow = [
+            (r, words)
+            for r in recordings
+            if r.power is not None and (words := narrow_band(r.power, training, hertz, self.rate))
+        ]
+        if not narrow:
+            return
+        (first, words), others = narrow[0], len(narrow) - 1
+        message = f"{first.source.name}: {words}"
+        if others:
+            logger.warning("%s (as for %d more of the %d)", message, others, len(recordings))
+        elif folder := first.file and first.file.searched:
+            warn_once(f"{message} (said once for {folder})", topic=("band", folder))
+        else:
+            logger.warning("%s", message)
 
     def _log_spectrogram(self, excerpts: np.ndarray, frame: int) -> np.ndarray:
         taper = np.hanning(frame + 2)[1:-1].astype(np.float32)
@@ -171,6 +223,14 @@ def _frame(rate: int, window: int) -> int:
     return max(window, round(LEAST_FRAME_SECONDS * rate))
 
 
+def _mel_filters(rate: int, n_fft: int, bands: int) -> np.ndarray:
+    """Triangles that each sum to 1, evenly spaced on HTK's mel scale, over the whole band."""
+    edges = np.geomspace(700, 700 + rate / 2, bands + 2) - 700
+    hertz = np.fft.rfftfreq(n_fft, 1 / rate)
+    filters = np.array([np.interp(hertz, edges[i : i + 3], [0, 1, 0]) for i in range(bands)])
+    return (filters / filters.sum(axis=1, keepdims=True).clip(1e-30)).astype(np.float32)
+
+
 def _repeated(text: str, count: int) -> np.ndarray:
     return np.array([text], dtype=object).repeat(count)
 
@@ -179,7 +239,7 @@ def labels_of(recording: Recording, tier: str | None) -> Labels | None:
     path, rate = recording.labels, recording.source.rate
     if path is None:
         return None
-    return read_labels(path, rate=rate, duration=recording.source_length / rate, tier=tier)
+    return read_labels(path, rate=rate, duration=recording.extent.length / rate, tier=tier)
 
 
 def _padded(blocks: Iterable[np.ndarray], before: int, after: int) -> Iterator[np.ndarray]:

@@ -3,59 +3,65 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import soxr
 
+from .bandwidth import summed_power
+from .blocks import band_limited, check_rate, regrouped
 from .decoding import Source, open_array, open_file
 from .errors import InputError
+from .extent import Extent, measure_extent
 from .files import AudioFile, find_audio, original
+from .level import FRAME_SECONDS, level_of
+from .level import LEVEL_RULE as LEVEL_RULE
+from .stimuli import Stimulus
 
 logger = logging.getLogger(__name__)
 
 Audio: TypeAlias = str | os.PathLike | tuple[np.ndarray, float] | Sequence[Any]
 """A file, a folder, a pair (samples, sample rate), or a list of these or of `Recording`s."""
-
-LEVEL_FRAME_SECONDS = 0.02
-LOUD_QUANTILE = 0.9
-ACTIVE_RANGE_DB = 20.0
-LEVEL_RULE = (
-    f"median RMS of the {1000 * LEVEL_FRAME_SECONDS:g} ms frames within {ACTIVE_RANGE_DB:g} dB of "
-    f"their {LOUD_QUANTILE:g} quantile, or above"
-)
-# A run of equal samples this long is digital silence under a DC offset, not sound.
-_FLAT_RUN_SECONDS = 0.01
+_FRAMES_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
 class Recording:
     """One recording, measured once and read again on demand, so that it takes no memory.
 
-    `blocks()` yields `length` samples at `rate` Hz: the source from sample `first` up to `stop`,
-    less its `mean`, times `gain`.
+    `blocks()` yields `length` samples at `rate` Hz: the `extent` of the source, less its `mean`,
+    band-limited, times `gain`. `power` is the long-term spectrum, or None for a stimulus, whose
+    band is as it was meant to be.
     """
 
     source: Source
     name: str
     speaker: str
-    path: Path | None
-    labels: Path | None
+    file: AudioFile | None
     rate: int
-    first: int
-    stop: int
-    source_length: int
-    mean: float
+    extent: Extent
     length: int = 0
     gain: float = 1.0
+    power: np.ndarray | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def path(self) -> Path | None:
+        return self.file.path if self.file else None
+
+    @property
+    def labels(self) -> Path | None:
+        return self.file.labels if self.file else None
+
+    @property
+    def mean(self) -> float:
+        return self.extent.mean
 
     @property
     def start(self) -> float:
         """The time of the first sample, in seconds in the file."""
-        return self.first / self.source.rate
+        return self.extent.first / self.source.rate
 
     @property
     def origin(self) -> Path | None:
@@ -63,16 +69,25 @@ class Recording:
         return self.path and original(self.path.resolve())
 
     def blocks(self) -> Iterator[np.ndarray]:
-        resampler = soxr.ResampleStream(self.source.rate, self.rate, 1, "float64", "VHQ")
-        position = 0
-        for block in self.source.blocks():
-            kept = block[max(self.first - position, 0) : max(self.stop - position, 0)]
-            position += len(block)
-            yield resampler.resample_chunk(kept - self.mean) * self.gain
-        yield resampler.resample_chunk(np.empty(0), last=True) * self.gain
+        for block in band_limited(self._centred(), self.source.rate, self.rate):
+            yield block * self.gain
 
     def samples(self) -> np.ndarray:
         return np.concatenate(list(self.blocks()))
+
+    def is_silent(self, starts: np.ndarray, count: int) -> np.ndarray:
+        """Whether the source is digital silence for `count` samples from each of `starts`."""
+        first, last = (
+            self.extent.first + np.rint(at * (self.source.rate / self.rate))
+            for at in (starts, starts + count - 1)
+        )
+        return self.extent.is_flat(first, last + 1)
+
+    def _centred(self) -> Iterator[np.ndarray]:
+        first, stop = self.extent.first, self.extent.stop
+        for block in self.source.blocks():
+            yield block[max(first, 0) : max(stop, 0)] - self.mean
+            first, stop = first - len(block), stop - len(block)
 
 
 def open_recordings(
@@ -85,28 +100,28 @@ def open_recordings(
 ) -> list[Recording]:
     """Find and measure recordings.
 
-    Each is scaled so that its level becomes 1. The level is the median RMS of its active frames,
-    unless `level` fixes it (as an RMS, with full scale at 1). An unusable file that was named is an
-    error. One found in a folder is reported and left out, so long as another remains.
+    Each is scaled so that its level becomes 1. The level follows `LEVEL_RULE`, unless `level` fixes
+    it (as an RMS, with full scale at 1). An unusable file that was named is an error. One found in
+    a folder is reported and left out, so long as another remains.
     """
+    check_rate("the model", rate)
     if level is not None and not 0 < level < math.inf:
         raise InputError(f"the level must be a positive RMS, not {level}")
 
-    def measured(
-        source: Source, name: str, speaker: str, path: Path | None, labels: Path | None
-    ) -> Recording:
-        recording = Recording(source, name, speaker, path, labels, rate, *_sounding_part(source))
-        length, frame_rms = _frame_rms(recording)
+    def measured(source: Source, name: str, speaker: str, file: AudioFile | None) -> Recording:
+        recording = Recording(source, name, speaker, file, rate, measure_extent(source))
+        length, frame_rms, power = _measure(recording, least_samples)
         if length < least_samples:
             raise InputError(
                 f"{source.name}: too short: {1000 * length / rate:.1f} ms of sound, and one "
                 f"segment takes {1000 * least_samples / rate:g} ms"
             )
-        return replace(recording, length=length, gain=1 / (level or _active_level(frame_rms)))
+        return replace(
+            recording, length=length, gain=1 / (level or level_of(frame_rms)), power=power
+        )
 
     def from_file(file: AudioFile) -> Recording:
-        source = open_file(file.path, channel)
-        return measured(source, file.name, file.speaker, file.path, file.labels)
+        return measured(open_file(file.path, channel), file.name, file.speaker, file)
 
     items = [audio] if isinstance(audio, str | os.PathLike) or _is_pair(audio) else audio
     if not isinstance(items, list | tuple) or not items:
@@ -121,7 +136,10 @@ def open_recordings(
             recordings.append(from_file(item))
         elif _is_pair(item):
             name, source = f"array {index}", open_array(item[0], item[1], channel)
-            recordings.append(measured(source, name, name, None, None))
+            recording = measured(source, name, name, None)
+            recordings.append(
+                replace(recording, power=None) if isinstance(item, Stimulus) else recording
+            )
         elif isinstance(item, str | os.PathLike):
             paths.append(Path(item))
         else:
@@ -148,55 +166,13 @@ def _is_pair(item: object) -> bool:
     )
 
 
-def _sounding_part(source: Source) -> tuple[int, int, int, float]:
-    """The first sample and the end of what is not digital silence, the length, and the mean."""
-    flat_run = max(round(_FLAT_RUN_SECONDS * source.rate), 2)
-    first = stop = count = zeros_before = count_at_stop = 0
-    total = 0.0
-    # The last run of a block may go on in the next, so it is carried over.
-    value, run_start, position = math.nan, 0, 0
-    for block in _closed(source.blocks()):
-        changes = np.flatnonzero(block != np.r_[value, block[:-1]])
-        edges, values = np.r_[run_start, position + changes], np.r_[value, block[changes]]
-        lengths = np.diff(edges)
-        lengths[lengths >= flat_run] = 0
-        sums = np.where(lengths > 0, values[:-1], 0.0) * lengths
-        sounding = np.flatnonzero(sums)
-        if sounding.size:
-            if not stop:
-                first, zeros_before = int(edges[sounding[0]]), count + lengths[: sounding[0]].sum()
-            stop = int(edges[sounding[-1] + 1])
-            count_at_stop = count + lengths[: sounding[-1] + 1].sum()
-        total, count = total + sums.sum(), count + lengths.sum()
-        value, run_start, position = values[-1], edges[-1], position + len(block)
-    if not stop:
-        raise InputError(f"{source.name}: holds only silence")
-    return first, stop, position - 1, float(total / (count_at_stop - zeros_before))
-
-
-def _closed(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    yield from blocks
-    yield np.array([math.nan])  # Equal to nothing, so it ends the last run.
-
-
-def _frame_rms(recording: Recording) -> tuple[int, np.ndarray]:
-    frame = max(round(LEVEL_FRAME_SECONDS * recording.rate), 2)
-    rest, length, rms = np.empty(0), 0, []
-    for block in recording.blocks():
+def _measure(recording: Recording, window: int) -> tuple[int, np.ndarray, np.ndarray]:
+    """The length, the RMS of each frame, and the spectrum of windows, in one pass."""
+    frame = round(FRAME_SECONDS * recording.rate)
+    length, rms, power = 0, [], np.zeros(window // 2 + 1)
+    for block in regrouped(recording.blocks(), frame * _FRAMES_AT_ONCE):
+        size = frame if length else min(frame, len(block))  # All may be less than a frame.
+        rms.append(block[: len(block) // size * size].reshape(-1, size).std(axis=1))
+        power += summed_power(block, window)
         length += len(block)
-        rest = np.r_[rest, block]
-        whole = len(rest) // frame * frame
-        rms.append(rest[:whole].reshape(-1, frame).std(axis=1))
-        rest = rest[whole:]
-    if length < frame:
-        return length, np.array([rest.std() if length else 0])
-    return length, np.concatenate(rms)
-
-
-def _active_level(frame_rms: np.ndarray) -> float:
-    """A median over the louder frames: neither pauses nor one bang can move it far."""
-    sounding = frame_rms[frame_rms > 1e-6 * frame_rms.max()]
-    if not sounding.size:
-        return 1.0
-    threshold = np.quantile(sounding, LOUD_QUANTILE) * 10 ** (-ACTIVE_RANGE_DB / 20)
-    return float(np.median(sounding[sounding >= threshold]))
+    return length, np.concatenate(rms or [np.zeros(1)]), power

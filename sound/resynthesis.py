@@ -112,8 +112,6 @@ def resynthesise(utterance: Utterance, *, seed: int = 0) -> Utterance:
     mixed = np.sqrt(power - noise_power) * spectra(_harmonics(f0, rate, rng))
     mixed += np.sqrt(noise_power) * spectra(rng.standard_normal(length))
     samples = librosa.istft(mixed, n_fft=size, hop_length=hop, length=length)
-    # The blur fills the band at the Nyquist frequency that resampling emptied. Empty it again.
-    samples = soxr.resample(soxr.resample(samples, rate, 2 * rate, "VHQ"), 2 * rate, rate, "VHQ")
     return replace(utterance, samples=samples.astype(np.float32))
 
 

@@ -6,10 +6,12 @@ Everything lies under 3.5 kHz, so that a model of 8 kHz speech receives all of i
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .errors import InputError
+from .memory import check_memory
 
 RATE = 8000
 SPEECH_LEVEL = 0.05
@@ -22,6 +24,14 @@ CARRIER_HZ = 2800.0
 RIPPLE_ITERATIONS = 8
 MIDDLE_HARMONICS = range(3, 8)
 SHIFT = 0.25
+_BYTES_PER_SAMPLE = 64
+
+
+class Stimulus(NamedTuple):
+    """A pair like any other array of audio, but never warned of for its narrow band."""
+
+    samples: np.ndarray
+    rate: int
 
 
 def stimulus(
@@ -31,7 +41,7 @@ def stimulus(
     level_db: float = 0.0,
     seconds: float = 0.5,
     seed: int = 0,
-) -> tuple[np.ndarray, int]:
+) -> Stimulus:
     """One of `STIMULI`, as (samples, sample rate). It is steady, with no ramps.
 
     Args:
@@ -49,9 +59,11 @@ def stimulus(
         raise InputError(f"a stimulus must last at least one period, not {seconds} s")
     if not math.isfinite(level_db):
         raise InputError(f"the level must be a finite number of dB, not {level_db}")
+    check_memory(seconds * RATE * _BYTES_PER_SAMPLE, f"{seconds:g} s of sound", "ask for less")
     time = np.arange(round(seconds * RATE)) / RATE
     samples = STIMULI[name](time, f0, np.random.default_rng(seed))
-    return samples * SPEECH_LEVEL * 10 ** (level_db / 20) / np.sqrt(np.mean(samples**2)), RATE
+    rms = np.sqrt(np.mean(samples**2))
+    return Stimulus(samples * SPEECH_LEVEL * 10 ** (level_db / 20) / rms, RATE)
 
 
 def _complex_tone(
@@ -72,8 +84,12 @@ def _complex_tone(
         "alternating": np.where(n % 2, 0, np.pi / 2),
         "random": rng.uniform(0, 2 * np.pi, len(n)),
     }[phase]
-    partials = np.sin(2 * np.pi * np.outer(time, (n + shift) * f0) + phases)
-    return (partials / n if falling else partials).sum(axis=1)
+    samples = np.zeros(len(time))
+    for number, start in zip(n, phases, strict=True):
+        samples += np.sin(2 * np.pi * time * ((number + shift) * f0) + start) / (
+            number if falling else 1
+        )
+    return samples
 
 
 def _noise(time: np.ndarray, f0: float, rng: np.random.Generator) -> np.ndarray:
@@ -96,7 +112,7 @@ def _transposed_tone(time: np.ndarray, f0: float, rng: np.random.Generator) -> n
     """A carrier times a half-wave rectified sine, low-passed at a fifth of the carrier."""
     # The rectified sine's Fourier series, since rectifying samples would alias.
     angle, even = 2 * np.pi * f0 * time, np.arange(2, CARRIER_HZ / 5 / f0, 2)
-    envelope = 1 + np.pi / 2 * np.sin(angle) - np.cos(np.outer(angle, even)) @ (2 / (even**2 - 1))
+    envelope = 1 + np.pi / 2 * np.sin(angle) - sum(np.cos(n * angle) * 2 / (n**2 - 1) for n in even)
     return envelope * np.sin(2 * np.pi * CARRIER_HZ * time)
 
 

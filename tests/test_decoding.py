@@ -1,14 +1,18 @@
+import io
 import os
 import struct
+from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from denscomp.sound.decoding import BLOCK_FRAMES, open_array, open_file
+from denscomp.sound.blocks import BLOCK_FRAMES
+from denscomp.sound.decoding import open_array, open_file
 from denscomp.sound.errors import InputError
 
 RATE = 8000
@@ -17,9 +21,14 @@ FORMATS = [
     *[("WAV", subtype) for subtype in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT")],
     *[(format, "PCM_16") for format in ("RF64", "W64", "AIFF", "AU", "NIST", "FLAC")],
     ("OGG", "VORBIS"),
-    ("OGG", "OPUS"),
     ("MP3", "MPEG_LAYER_III"),
 ]
+COMPRESSED = {
+    "flac": ("FLAC", "PCM_16"),
+    "vorbis": ("OGG", "VORBIS"),
+    "opus": ("OGG", "OPUS"),
+    "mp3": ("MP3", "MPEG_LAYER_III"),
+}
 
 
 def read(source):
@@ -48,7 +57,7 @@ def test_blocks_join_to_the_whole_file(tmp_path, caplog, format, subtype):
     source = open_file(path)
     assert source.rate == RATE
     assert [len(block) for block in source.blocks()] == [BLOCK_FRAMES, RATE]
-    np.testing.assert_allclose(read(source), soundfile.read(path)[0], atol=1e-6)
+    np.testing.assert_allclose(read(source), soundfile.read(path)[0], atol=2**-16)
     assert not caplog.records
 
 
@@ -83,13 +92,196 @@ def test_timit_sphere_is_read(tmp_path):
     np.testing.assert_array_equal(read(source), samples / 32768)
 
 
-def test_unreadable_formats_name_their_converter(tmp_path):
-    coding = "sample_coding -s26 pcm,embedded-shorten-v2.00\n"
-    with pytest.raises(InputError, match=r"a\.sph: .*shorten.*sph2pipe .*a\.sph\.wav"):
-        open_file(sphere(tmp_path / "a.sph", np.arange(100), coding))
-    (tmp_path / "a b.m4a").write_bytes(b"\0\0\0\x18ftypM4A " + bytes(100))
-    with pytest.raises(InputError, match=r"ffmpeg -i '.*a b\.m4a' '.*a b\.m4a\.wav'"):
-        open_file(tmp_path / "a b.m4a")
+def chirp(seconds=3.01, rate=16000, start=300):
+    time = np.arange(round(seconds * rate)) / rate
+    return 0.3 * np.sin(2 * np.pi * (start + 100 * time) * time)
+
+
+def encoded(kind, seconds=3.01, rate=16000, channels=1, start=300):
+    format, subtype = COMPRESSED[kind]
+    content, sound = io.BytesIO(), np.tile(chirp(seconds, rate, start)[:, None], channels)
+    soundfile.write(content, sound, rate, subtype, format=format)
+    return content.getvalue()
+
+
+def muxed(path, codec, sound, rate=16000, video=False, tracks=1, **options):
+    with av.open(path, "w", options=options) as file:
+        picture = video and file.add_stream("mpeg4", 5, width=16, height=16)
+        for stream in [file.add_stream(codec, rate, layout="mono") for _ in range(tracks)]:
+            frame = av.AudioFrame.from_ndarray(np.float32([sound]), "flt", "mono")
+            frame.sample_rate, frame.pts = rate, 0
+            file.mux([*stream.encode(frame), *stream.encode(None)])
+        if picture:
+            for _ in range(30):  # It outlasts the sound.
+                file.mux(picture.encode(av.VideoFrame(16, 16, "yuv420p")))
+            file.mux(picture.encode(None))
+    return path
+
+
+def id3(size=60_000):
+    """A tag as large as one with a picture."""
+    length = bytes(size >> shift & 127 for shift in (21, 14, 7, 0))
+    return b"ID3\3\0\0" + length + np.random.default_rng(0).bytes(size)
+
+
+def ape(size=20_000):
+    fields = b"APETAGEX" + struct.pack("<III", 2000, size + 32, 1)
+    header, footer = (fields + struct.pack("<IQ", flags << 24, 0) for flags in (0xA0, 0x80))
+    return header + np.random.default_rng(0).bytes(size) + footer
+
+
+def decoded(path, content):
+    path.write_bytes(content)
+    return read(open_file(path))
+
+
+def assert_same_sound(found, expected):
+    """To the sample in length and place, and as closely as a lossy codec keeps it."""
+    assert len(found) == len(expected)
+    assert np.std(found - expected) < 0.15 * np.std(expected)
+
+
+@pytest.mark.parametrize("seconds", [0.301, 3.01])
+@pytest.mark.parametrize("kind", COMPRESSED)
+def test_encoder_delay_and_padding_are_removed(tmp_path, caplog, kind, seconds):
+    assert_same_sound(decoded(tmp_path / "a", encoded(kind, seconds)), chirp(seconds))
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("kind", COMPRESSED)
+@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([0.1, 0.7, 2]), st.sampled_from([8000, 16000, 48000]), st.integers(1, 2)
+        ),
+        min_size=2,
+        max_size=3,
+    )
+)
+def test_joined_streams_are_all_read(tmp_path, caplog, kind, streams):
+    sound = decoded(tmp_path / "joined", b"".join(encoded(kind, *stream) for stream in streams))
+    rate = max(rate for _, rate, _ in streams)
+    assert_same_sound(sound, np.concatenate([chirp(seconds, rate) for seconds, _, _ in streams]))
+    assert not caplog.records
+
+
+def test_tags_around_and_between_mp3s_are_no_sound(tmp_path, caplog, capfd):
+    tagged = id3() + encoded("mp3") + ape() + b"TAG" + bytes(125)
+    assert_same_sound(decoded(tmp_path / "a.mp3", tagged * 2), np.tile(chirp(), 2))
+    assert not caplog.records
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("before", [b"", id3(), bytes(500)], ids=["bare", "picture", "padding"])
+def test_an_mp3_that_does_not_state_its_length_is_read_to_its_end(tmp_path, caplog, before):
+    content = io.BytesIO()  # The bit rate falls, so that the first frames mislead.
+    sound = np.r_[SOUND[:8000], chirp() / 100]
+    soundfile.write(
+        content, sound, 16000, format="MP3", bitrate_mode="VARIABLE", compression_level=0.2
+    )
+    with av.open(io.BytesIO(content.getvalue())) as file:
+        frames = b"".join(map(bytes, file.demux()))
+    assert b"Xing" not in frames
+    assert 0 <= len(decoded(tmp_path / "a.mp3", before + frames)) - len(sound) < 2 * 1152
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("kind", COMPRESSED)
+@pytest.mark.parametrize("fault", ["cut", "cut and joined", "hole"])
+def test_damage_costs_one_warning_and_only_the_sound_in_it(tmp_path, caplog, kind, fault):
+    whole = encoded(kind, 30)
+    middle = len(whole) // 2
+    rest = {"cut": b"", "cut and joined": whole, "hole": bytes(600) + whole[middle + 600 :]}[fault]
+    sound = decoded(tmp_path / "a", whole[:middle] + rest)
+    assert_same_sound(sound[:32000], chirp(30)[:32000])
+    if fault == "hole":  # Only an MP3 does not know how much it lost.
+        lost = 30 * 600 / len(whole) + 0.1 if kind == "mp3" else 0.02
+        assert len(sound) / 16000 == pytest.approx(30, abs=lost)
+    elif rest:
+        assert_same_sound(sound[-30 * 16000 :], chirp(30))
+    [message] = caplog.messages
+    assert "cut short or damaged" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "video"),
+    [
+        ("a b.m4a", "aac", False),
+        ("100%d.m4a", "alac", False),
+        ("a.mp4", "aac", True),
+        ("a.mkv", "flac", True),
+        ("a.webm", "libopus", False),
+        ("a.wv", "wavpack", False),
+    ],
+)
+def test_other_containers_are_read(tmp_path, caplog, name, codec, video):
+    sound = read(open_file(muxed(tmp_path / name, codec, chirp(), video=video)))
+    assert len(sound) - len(chirp()) < 1024
+    assert_same_sound(sound[: len(chirp())], chirp())
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("name", ["a.m4a", "a.mka"])
+def test_a_container_cut_short_is_noticed(tmp_path, caplog, name):
+    path = muxed(tmp_path / name, "aac", chirp(9), movflags="faststart")
+    os.truncate(path, path.stat().st_size // 2)
+    assert 0.3 < len(read(open_file(path))) / len(chirp(9)) < 0.6
+    assert "cut short" in caplog.text
+
+
+def test_sound_that_is_not_read_is_told_of(tmp_path, caplog):
+    read(open_file(muxed(tmp_path / "a.mka", "flac", chirp(), tracks=2)))
+    assert "has 2 audio tracks" in caplog.text
+    once = write(tmp_path / "a.wav", SOUND[:RATE], "PCM_16").read_bytes()
+    assert len(decoded(tmp_path / "a.wav", once + once[44:] * 2)) == RATE
+    assert "2.00 s past the end" in caplog.text
+
+
+def test_joined_and_unclosed_wavs_are_read_whole(tmp_path, caplog):
+    path = write(tmp_path / "a.wav", subtype="PCM_16")
+    once, sound = path.read_bytes(), read(open_file(path))
+    np.testing.assert_array_equal(decoded(path, once * 3), np.tile(sound, 3))
+    unclosed = once[:4] + struct.pack("<I", 36) + once[8:40] + bytes(4) + once[44:]
+    np.testing.assert_array_equal(decoded(path, unclosed), sound)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    "playlist",
+    [
+        "ffconcat version 1.0\nfile other.mp3\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:3,\nother.mp3\n#EXT-X-ENDLIST\n",
+    ],
+)
+@pytest.mark.parametrize("name", ["list.m3u8", "list.mp3"])
+def test_a_playlist_opens_no_other_file(tmp_path, playlist, name):
+    (tmp_path / "other.mp3").write_bytes(encoded("mp3"))
+    with pytest.raises(InputError, match=f"{name}: (cannot be read|holds no samples)"):
+        decoded(tmp_path / name, playlist.encode())
+
+
+def test_a_name_is_only_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("concat:a,,:b.flac", os.fsdecode(b"caf\xe9.flac")):
+        assert_same_sound(decoded(Path(name), encoded("flac")), chirp())
+
+
+def test_shorten_compressed_sphere_is_read(tmp_path, caplog):
+    def rice(value, bits):
+        return "0" * (value >> bits) + "1" + f"{value:032b}"[32 - bits :]
+
+    samples = np.arange(512) % 100 - 50
+    # Signed little-endian 16 bits, one channel, blocks of 256, no prediction, means or skip.
+    bits = "".join(rice(n.bit_length(), 2) + rice(n, n.bit_length()) for n in (5, 1, 256, 0, 0, 0))
+    for block in samples.reshape(2, -1).tolist():
+        bits += rice(0, 2) + rice(6, 3)
+        bits += "".join(rice(2 * n if n >= 0 else ~(2 * n), 7) for n in block)
+    bits += rice(4, 2)
+    coded = b"ajkg\2" + np.packbits(list(map(int, bits))).tobytes() + bytes(8)
+    path = sphere(tmp_path / "a.sph", samples, "sample_coding -s26 pcm,embedded-shorten-v2.00\n")
+    np.testing.assert_array_equal(decoded(path, path.read_bytes()[:1024] + coded), samples / 32768)
+    assert not caplog.records
 
 
 @pytest.mark.parametrize(
@@ -157,6 +349,8 @@ def test_every_type_and_layout_of_array_gives_the_same_sound(samples):
         (np.zeros((2, 2, 9)), RATE, "shape"),
         (np.zeros((100, 160)), RATE, "shape"),
         (SOUND, 0, "sample rate"),
+        (SOUND, 1, "sample rate"),
+        (SOUND, 1e12, "sample rate"),
         (SOUND, 44.1, "sample rate"),
     ],
 )

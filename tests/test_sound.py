@@ -2,6 +2,7 @@ import logging
 
 import numpy as np
 import pytest
+import scipy.signal
 import soundfile
 import soxr
 from hypothesis import given
@@ -23,6 +24,15 @@ def front_end():
 @pytest.fixture(scope="module")
 def speech(sentence):
     return soundfile.read(sentence)[0][: 3 * RATE]
+
+
+def in_band_noise(length, seed=0):
+    """Noise with no mean, that the band limit leaves as it is."""
+    rng, hertz = np.random.default_rng(seed), np.fft.rfftfreq(length, 1 / RATE)
+    spectrum = np.fft.rfft(rng.normal(size=length)) * (hertz > 100) * (hertz < 2000)
+    return (
+        np.fft.irfft(spectrum) * scipy.signal.get_window(("tukey", 400 / length), length + 2)[1:-1]
+    )
 
 
 @given(gain=st.floats(1e-4, 1e4), sign=st.sampled_from([-1, 1]))
@@ -78,15 +88,14 @@ def test_no_segment_spans_two_recordings(front_end):
 
 @given(hop=st.sampled_from([0.125, 1, 7, 20]), seed=st.integers(0, 99))
 def test_whitening_and_cutting_invert(pretrained, hop, seed):
-    sound = np.random.default_rng(seed).normal(size=2000)
-    sound = np.r_[np.zeros(seed), sound - sound.mean()]
+    sound = np.r_[np.zeros(seed), in_band_noise(2000, seed)]
     back = pretrained.segments(sound, RATE, hop_ms=hop).to_sound()
     assert len(back) > len(sound) - 160
     np.testing.assert_allclose(back, sound[: len(back)], atol=1e-4)
 
 
-def test_long_recordings_stream_across_blocks_and_chunks(front_end, rng):
-    sound = rng.normal(size=200_000)
+def test_long_recordings_stream_across_blocks_and_chunks(front_end):
+    sound = in_band_noise(200_000)
     segments = front_end.segments((sound - sound.mean(), RATE), hop_ms=5, level=1)
     expected = np.lib.stride_tricks.sliding_window_view(sound - sound.mean(), 160)[::40]
     np.testing.assert_allclose(segments.waveform, expected, atol=1e-5)
