@@ -7,6 +7,7 @@ from .labels import Labels, read_labels
 from .recordings import Audio
 from .resynthesis import resynthesise, track_f0
 from .segments import Segments
+from .speakers import Speakers
 from .stimuli import SPEECH_LEVEL, stimulus
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "InputError",
     "Labels",
     "Segments",
+    "Speakers",
     "fetch_librispeech",
     "read_labels",
     "resynthesise",

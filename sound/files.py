@@ -9,27 +9,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import InputError
+from .layouts import AUDIO_SUFFIXES as AUDIO_SUFFIXES
+from .layouts import Identity, first_microphone, identify, without_suffixes
+from .speakers import Speakers, named_speakers
 
 logger = logging.getLogger(__name__)
 
-AUDIO_SUFFIXES = frozenset(
-    {".aif", ".aifc", ".aiff", ".au", ".bwf", ".caf", ".flac", ".mp2", ".mp3", ".nist", ".oga"}
-    | {".ogg", ".opus", ".rf64", ".snd", ".sph", ".voc", ".w64", ".wav", ".wave"}
-    | {".3gp", ".aac", ".ac3", ".amr", ".ape", ".m4a", ".m4b", ".mka", ".mp4", ".shn", ".spx"}
-    | {".webm", ".wma", ".wv", ".wv1", ".wv2"}
-)
 # In order of preference: aligners keep a plain transcript as .lab beside their TextGrid.
-LABEL_SUFFIXES = (".phn", ".textgrid", ".lab")
+LABEL_SUFFIXES = (".phn", ".textgrid", ".phones", ".lab")
 
 
 @dataclass(frozen=True)
 class AudioFile:
     """A recording on disk.
 
-    `name` and `speaker` are the posix paths of the file and of its speaker's folder, relative to
-    the folder searched. They take in more leading folders where they would be empty or clash.
-    `labels` is the label file beside it that has its name, in any letter case. `searched` is the
-    folder in which the file was found, or None if it was named.
+    Attributes:
+        name: Its posix path in the folder searched, with more leading folders where names clash.
+        speaker: Its speaker's folder, named likewise, or the name that a corpus or the user gives.
+        labels: The label file beside it that has its name, in any letter case.
+        searched: The folder in which it was found, or None if it was named.
+        voice: The speaker, alike in every search: a name, or a folder where nothing else says.
+        origin: The utterance, alike for its links, formats, microphones and noisy copies.
     """
 
     path: Path
@@ -37,6 +37,8 @@ class AudioFile:
     speaker: str
     labels: Path | None
     searched: Path | None = None
+    voice: str | Path | None = None
+    origin: Path | None = None
 
     def absolute(self) -> "AudioFile":
         """For a worker whose current folder is another."""
@@ -44,12 +46,17 @@ class AudioFile:
         return replace(self, path=self.path.absolute(), labels=labels)
 
 
-def find_audio(paths: Iterable[str | os.PathLike]) -> list[AudioFile]:
-    """List the given files, and the audio files anywhere under the given folders."""
+def find_audio(
+    paths: Iterable[str | os.PathLike], *, speakers: Speakers | None = None
+) -> list[AudioFile]:
+    """List the given files, and the audio files anywhere under the given folders.
+
+    `speakers` is as for `FrontEnd.segments`.
+    """
     # Keyed by real path, so that a file reached twice counts once.
     found: dict[Path, tuple[Path, Path]] = {}
-    paths = list(map(Path, paths))
-    for given in paths:
+    places = dict.fromkeys(map(Path, paths))
+    for given in places:
         files = _files_at(given)
         root = given if given.is_dir() else given.parent
         for file in files:
@@ -61,9 +68,11 @@ def find_audio(paths: Iterable[str | os.PathLike]) -> list[AudioFile]:
     converted = {
         file.with_suffix("") for file, _ in found.values() if file.suffix.lower() == ".wav"
     }
-    kept = [(file, root) for file, root in found.values() if file not in converted]
+    files = [file for file, _ in found.values()]
+    present = set(files)
+    second = {file for file in files if file not in places and first_microphone(file) in present}
+    kept = [pair for pair in found.values() if pair[0] not in converted and pair[0] not in second]
     names = _distinct_names(kept)
-    speakers = _distinct_names([(_speaker_folder(file), root) for file, root in kept])
     label_files = {folder: _label_files(folder) for folder in {file.parent for file, _ in kept}}
     return [
         AudioFile(
@@ -71,16 +80,46 @@ def find_audio(paths: Iterable[str | os.PathLike]) -> list[AudioFile]:
             name,
             speaker,
             _labels_of(file, label_files[file.parent]),
-            root if root in paths else None,
+            searched=None if file in places else root,
+            voice=voice,
+            origin=_origin(file),
         )
-        for (file, root), name, speaker in zip(kept, names, speakers, strict=True)
+        for (file, root), name, (speaker, voice) in zip(
+            kept, names, _speakers(kept, names, speakers), strict=True
+        )
     ]
 
 
-def original(file: Path) -> Path:
-    """`SA1.WAV` for its converted copy `SA1.WAV.wav`, and otherwise the file itself."""
-    base = file.with_suffix("")
-    return base if base.suffix.lower() in AUDIO_SUFFIXES else file
+def _origin(file: Path) -> Path:
+    real = Path(os.path.realpath(file))
+    known = identify(_absolute(file)) or identify(real)
+    return Path(known.utterance) if known else real.with_name(without_suffixes(real.name))
+
+
+def _speakers(
+    files: list[tuple[Path, Path]], names: list[str], speakers: Speakers | None
+) -> list[tuple[str, str | Path]]:
+    """The `speaker` and the `voice` of each file."""
+    paths = [_absolute(file) for file, _ in files]
+    if speakers is not None:
+        return [(name, name) for name in named_speakers(speakers, paths, names)]
+    known = list(map(identify, paths))
+    folders = [k.folder if k else path.parent for k, path in zip(known, paths, strict=True)]
+    shown = _distinct_names([(f, root) for f, (_, root) in zip(folders, files, strict=True)])
+    homes = defaultdict(set)
+    for each, folder in zip(known, folders, strict=True):
+        homes[each and each.speaker].add(folder)
+
+    def named(each: Identity | None, folder: Path, name: str) -> tuple[str, str | Path]:
+        if each is None:
+            return name, Path(os.path.realpath(folder))
+        # A folder that is named after a speaker, and holds all their files, stays their name.
+        own = len(homes[each.speaker]) == 1 and re.search(
+            rf"(?<!\d){each.speaker}$", folder.name, re.IGNORECASE
+        )
+        return name if own else each.speaker, each.speaker
+
+    return list(map(named, known, folders, shown))
 
 
 def _label_files(folder: Path) -> dict[str, list[Path]]:
@@ -93,7 +132,7 @@ def _label_files(folder: Path) -> dict[str, list[Path]]:
 
 
 def _labels_of(file: Path, label_files: dict[str, list[Path]]) -> Path | None:
-    stem = original(file).stem
+    stem = without_suffixes(file.stem)
     return min(
         label_files.get(stem.lower(), []),
         key=lambda path: (path.stem != stem, LABEL_SUFFIXES.index(path.suffix.lower()), path),
@@ -133,12 +172,6 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
             yield from _walk(entry, ancestors | {real})
         elif entry.suffix.lower() in AUDIO_SUFFIXES:
             yield entry
-
-
-def _speaker_folder(file: Path) -> Path:
-    folder = _absolute(file.parent)
-    librispeech_stem = re.escape(f"{folder.parent.name}-{folder.name}-") + r"\d+"
-    return folder.parent if re.fullmatch(librispeech_stem, file.stem) else folder
 
 
 def _distinct_names(paths_and_roots: list[tuple[Path, Path]]) -> list[str]:

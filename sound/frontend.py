@@ -19,6 +19,7 @@ from .labels import Labels, read_labels
 from .memory import check_memory
 from .recordings import Audio, Recording, open_recordings
 from .segments import Segments
+from .speakers import Speakers
 
 logger = logging.getLogger(__name__)
 
@@ -66,11 +67,21 @@ class FrontEnd:
         return len(self.whitening)
 
     def open(
-        self, audio: Audio, *, level: float | None = None, channel: int | None = None
+        self,
+        audio: Audio,
+        *,
+        level: float | None = None,
+        channel: int | None = None,
+        speakers: Speakers | None = None,
     ) -> list[Recording]:
         """Find and measure recordings. The options are those of `segments`."""
         recordings = open_recordings(
-            audio, rate=self.rate, least_samples=self.window, level=level, channel=channel
+            audio,
+            rate=self.rate,
+            least_samples=self.window,
+            level=level,
+            channel=channel,
+            speakers=speakers,
         )
         given = {id(item) for item in audio} if isinstance(audio, list | tuple) else set()
         self._warn_of_narrow_bands([r for r in recordings if id(r) not in given])
@@ -85,6 +96,7 @@ class FrontEnd:
         channel: int | None = None,
         labels: bool = True,
         tier: str | None = None,
+        speakers: Speakers | None = None,
     ) -> Segments:
         """Cut audio into segments on a regular grid.
 
@@ -96,8 +108,10 @@ class FrontEnd:
             channel: The channel to read, from 0. By default the channels are mixed.
             labels: Whether to read the phone labels that lie beside each file.
             tier: The phone tier of TextGrids.
+            speakers: Who spoke in each file: a regular expression on its path, a CSV table or a
+                mapping. By default its folder says, or its name in a well-known corpus.
         """
-        recordings = self.open(audio, level=level, channel=channel)
+        recordings = self.open(audio, level=level, channel=channel, speakers=speakers)
         count = sum(len(self._grid(recording, hop_ms)) for recording in recordings)
         self._check_memory(count, "take a longer hop or less audio, or encode into files")
         return Segments.concatenate(
@@ -236,10 +250,15 @@ def _repeated(text: str, count: int) -> np.ndarray:
 
 
 def labels_of(recording: Recording, tier: str | None) -> Labels | None:
+    """The labels beside a recording. They are optional, so unusable ones cost only a warning."""
     path, rate = recording.labels, recording.source.rate
     if path is None:
         return None
-    return read_labels(path, rate=rate, duration=recording.extent.length / rate, tier=tier)
+    try:
+        return read_labels(path, rate=rate, duration=recording.extent.length / rate, tier=tier)
+    except InputError as error:
+        logger.warning("phones are left out: %s", error)
+        return None
 
 
 def _padded(blocks: Iterable[np.ndarray], before: int, after: int) -> Iterator[np.ndarray]:

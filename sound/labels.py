@@ -1,31 +1,33 @@
-"""Read phone labels: TIMIT .PHN, Festival and HTK .lab, and Praat TextGrid."""
+"""Read phone labels: TIMIT .PHN, Festival and HTK .lab, Buckeye .phones, and Praat TextGrid."""
 
 import logging
 import math
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import webencodings
 from numpy.typing import ArrayLike
-from praatio.utilities.errors import PraatioException
-from praatio.utilities.textgrid_io import parseTextgridStr
 
 from .errors import InputError
 from .files import LABEL_SUFFIXES
+from .label_lines import read_lab, read_timit
+from .phones import are_words
+from .phones import is_silence as is_silence
+from .text import check_readable
+from .textgrid import Interval, Tier, read_textgrid
 
 logger = logging.getLogger(__name__)
 
-SILENCES = ("", "#", "_", "<p:>", "<sil>", "epi", "h#", "pau", "sil", "silb", "sile", "sp", "ssil")
 MAX_OVERLAP_SECONDS = 0.005
 MAX_OVERRUN_SECONDS = 0.25
-_HTK_UNITS_PER_SECOND = 10_000_000
-_PHONE_TIER = re.compile(r"(.*[\W_])?(phones?|phonemes?|phn|segments?|mau)", re.IGNORECASE)
-_PHONE_IN_CONTEXT = re.compile(r"^[^+]+-([^-+]+)\+.+")  # sil^hh-iy+t=er... or hh-iy+t
-
-_Interval = tuple[float, float, str]
+# Tiers that are labelled together for more than this share of the time are not different speakers.
+MOST_SHARED_TIME = 0.9
+# The words that name a phone tier, in order of preference.
+_PHONE_TIERS = ("phones?", "phonemes?", "phn|phon|phonalign", "mau", "segments?")
+_WORD_TIER = r"words?|syll?(able)?s?|ort(ho)?|utt(erance)?s?|sentences?|phrases?|text|transcript\w*"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +40,12 @@ class Labels:
 
     def at(self, times: ArrayLike) -> np.ndarray:
         """The phone with start <= time < end at each time, or "" where there is none."""
+        return np.append(self.phones, "")[self.index_at(times)]
+
+    def index_at(self, times: ArrayLike) -> np.ndarray:
+        """That phone's index, or -1."""
         index = np.searchsorted(self.start, times, side="right") - 1
-        return np.where((index >= 0) & (times < self.end[index]), self.phones[index], "")
-
-
-def is_silence(phones: ArrayLike) -> np.ndarray:
-    """Whether each name stands for a pause or for no label."""
-    return np.isin(np.strings.lower(np.asarray(phones, dtype=str)), SILENCES)
+        return np.where(times < self.end[index], index, -1)
 
 
 def read_labels(
@@ -52,20 +53,19 @@ def read_labels(
 ) -> Labels:
     """Read the labels of a recording that has `rate` Hz in its file and lasts `duration` seconds.
 
-    `tier` names the phone tier of a TextGrid. The other formats have only one, and ignore it.
+    `tier` names the phone tier of a TextGrid. Without it, labels that are words are refused.
+    Names keep the case that they have in the file.
     """
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in LABEL_SUFFIXES:
-        raise InputError(f"{path}: labels must be a .PHN, .lab or .TextGrid file")
-    lines = _numbered_lines(path)
+        raise InputError(f"{path}: labels must be a .PHN, .lab, .phones or .TextGrid file")
     if suffix == ".textgrid":
-        intervals = _textgrid_intervals(path, lines, tier)
-    elif suffix == ".lab":
-        intervals = _lab_intervals(path, lines)
+        labels = _textgrid_labels(path, tier, duration)
     else:
-        intervals = [(start / rate, end / rate, name) for start, end, name in _rows(path, lines)]
-    labels = _checked(path, intervals)
+        labels = _checked(path, read_timit(path, rate) if suffix == ".phn" else read_lab(path))
+        if suffix == ".lab" and tier is None and _holds_words(labels):
+            raise InputError(f"{path}: holds words, not phones; any --tier takes them as they are")
 
     lengths = f"{path}: the labels end at {labels.end[-1]:.2f} s and the audio at {duration:.2f} s"
     if labels.end[-1] > duration + MAX_OVERRUN_SECONDS:
@@ -76,85 +76,75 @@ def read_labels(
     return labels
 
 
-def _numbered_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, from UTF-8 or from what a byte-order mark declares."""
-    try:
-        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise InputError(f"{path}: is not UTF-8 or UTF-16 text; save it as UTF-8") from error
-    lines = enumerate(map(str.strip, text.splitlines()), start=1)
-    return [(number, line) for number, line in lines if line]
+def _holds_words(labels: Labels) -> bool:
+    return are_words(labels.phones, labels.end - labels.start)
 
 
-def _rows(path: Path, lines: list[tuple[int, str]]) -> list[tuple[float, float, str]]:
-    """Two numbers and a name from each line. Later columns, such as HTK's scores, are unused."""
-    rows = []
-    for number, line in lines:
-        try:
-            first, second, name, *_ = [*line.split(), ""]
-            rows.append((float(first), float(second), name))
-        except ValueError as error:
-            raise InputError(
-                f"{path}: line {number} should hold two numbers and a phone, not {line[:60]!r}"
-            ) from error
-    return rows
+def _is_named(tier: Tier, words: str) -> bool:
+    return bool(re.search(f"(?<![a-z])({words})(?![a-z])", tier.name, re.IGNORECASE))
 
 
-def _lab_intervals(path: Path, lines: list[tuple[int, str]]) -> list[_Interval]:
-    texts = [line for _, line in lines]
-    if "#" in texts:  # Festival: a header that ends in "#", then end time, colour and phone.
-        rows = _rows(path, lines[texts.index("#") + 1 :])
-        starts = [0.0] + [end for end, _, _ in rows]
-        rows = [(start, end, name) for start, (end, _, name) in zip(starts, rows, strict=False)]
-    else:
-        rows = _rows(path, lines)
-    # A typical phone lasts over a millisecond and under hours, which settles the unit.
-    typical = np.median([end - start for start, end, _ in rows]) if rows else 0
-    unit = _HTK_UNITS_PER_SECOND if typical >= _HTK_UNITS_PER_SECOND / 1000 else 1
-    return [
-        (start / unit, end / unit, _PHONE_IN_CONTEXT.sub(r"\1", name)) for start, end, name in rows
-    ]
-
-
-def _textgrid_intervals(
-    path: Path, lines: list[tuple[int, str]], tier: str | None
-) -> list[_Interval]:
-    # praatio finds the header's fields by line number, and expects the third line to be blank.
-    texts = [line for _, line in lines]
-    text = "\n".join([*texts[:2], "", *texts[2:], ""])
-    try:
-        # Not `openTextgrid`, which refuses a whole file for one rounding error in any tier.
-        tiers = [
-            (
-                each["name"],
-                [(float(start), float(end), name) for start, end, name in each["entries"]],
-            )
-            for each in parseTextgridStr(text)["tiers"]
-            if each["class"] == "IntervalTier"
-        ]
-    except (PraatioException, ValueError, LookupError) as error:
-        raise InputError(f"{path}: is not a whole TextGrid in Praat's text format") from error
+def _textgrid_labels(path: Path, wanted: str | None, duration: float) -> Labels:
+    grid = read_textgrid(path)
+    tiers = [tier for tier in grid.tiers if not tier.is_points]
     if not tiers:
         raise InputError(f"{path}: has no interval tier; point tiers give no durations")
-
-    if tier is not None:
-        chosen = [intervals for name, intervals in tiers if name.lower() == tier.lower()]
+    remedy = f"give --tier one of {', '.join(repr(tier.name) for tier in tiers)}"
+    if wanted is not None:
+        chosen = [tier for tier in tiers if tier.name.lower() == wanted.lower()]
     else:
-        chosen = [
-            intervals for name, intervals in tiers if len(tiers) == 1 or _PHONE_TIER.fullmatch(name)
-        ]
-    if len(chosen) != 1:
-        wanted = "holds the phones" if tier is None else f"is named {tier!r}"
-        names = ", ".join(repr(name) for name, _ in tiers)
-        raise InputError(f"{path}: no single interval tier {wanted}; give --tier one of {names}")
-    return chosen[0]
+        named = ([tier for tier in tiers if _is_named(tier, words)] for words in _PHONE_TIERS)
+        chosen = next(filter(None, named), tiers if len(tiers) == 1 else [])
+    if not chosen:
+        what = "is named for phones" if wanted is None else f"is named {wanted!r}"
+        raise InputError(f"{path}: no interval tier {what}; {remedy}")
+
+    # A part that Praat extracted with its times kept does not start at 0, though its audio does.
+    extracted = (
+        abs(grid.end - grid.start - duration) < MAX_OVERLAP_SECONDS < abs(grid.end - duration)
+    )
+    origin = grid.start if extracted else 0
+    filled = [
+        [(start - origin, end - origin, name) for start, end, name in tier.intervals if name]
+        for tier in chosen
+    ]
+    speakers = [_checked(path, intervals) for intervals in list(filter(None, filled)) or [[]]]
+    if wanted is None and not _is_named(chosen[0], r"ph\w+|mau"):
+        alone = sum(np.count_nonzero(~is_silence(labels.phones)) for labels in speakers) < 2
+        if alone or _is_named(chosen[0], _WORD_TIER) or any(map(_holds_words, speakers)):
+            raise InputError(
+                f"{path}: tier {chosen[0].name!r} holds a transcript, not phones; --tier takes it "
+                "as it is"
+            )
+    if (labels := speakers[0] if len(speakers) == 1 else _merged(speakers)) is None:
+        raise InputError(f"{path}: several phone tiers label the same speech; {remedy}")
+    return labels
 
 
-def _checked(path: Path, intervals: list[_Interval]) -> Labels:
+def _merged(speakers: list[Labels]) -> Labels | None:
+    """Each speaker's phones where no other speaks, or None if they nearly always do."""
+    edges = np.unique(np.concatenate([np.r_[labels.start, labels.end] for labels in speakers]))
+    index = np.array([labels.index_at(edges[:-1]) for labels in speakers])
+    names = np.array([labels.at(edges[:-1]) for labels in speakers])
+    speaks, seconds = ~is_silence(names), np.diff(edges)
+    voices = speaks.sum(axis=0)
+    if seconds @ (voices > 1) > MOST_SHARED_TIME * (seconds @ (voices > 0)):
+        return None
+    chosen = (2 * speaks + (index >= 0)).argmax(axis=0), np.arange(len(seconds))
+    # Another speaker's border does not cut a phone in two.
+    source = np.where(
+        (voices > 1) | (index[chosen] < 0), -1, index[chosen] * len(speakers) + chosen[0]
+    )
+    borders = np.flatnonzero(np.diff(source, prepend=-2, append=-2))
+    kept = source[borders[:-1]] >= 0
+    first, stop = borders[:-1][kept], borders[1:][kept]
+    return Labels(edges[first], edges[stop], names[chosen][first])
+
+
+def _checked(path: Path, intervals: list[Interval]) -> Labels:
     """Order the intervals, mend rounding errors, and refuse what is worse."""
     for start, end, name in intervals:
+        check_readable(path, name)
         if not -math.inf < start <= end < math.inf:
             raise InputError(f"{path}: {name!r} cannot run from {start:g} s to {end:g} s")
     lasting = sorted((start, end, name) for start, end, name in intervals if start < end)
@@ -167,7 +157,4 @@ def _checked(path: Path, intervals: list[_Interval]) -> Labels:
         start, _, name = lasting[overlapping[0] + 1]
         raise InputError(f"{path}: {name!r} at {start:g} s overlaps the phone before it")
     ends[:-1] = np.minimum(ends[:-1], starts[1:])
-
-    # ARPAbet comes in either case. Alphabets that mix cases, such as SAMPA, mean something by it.
-    spoken = "".join(phones[~is_silence(phones)])
-    return Labels(starts, ends, np.strings.lower(phones) if spoken == spoken.upper() else phones)
+    return Labels(starts, ends, np.array([unicodedata.normalize("NFC", name) for name in phones]))

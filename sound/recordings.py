@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,9 +15,10 @@ from .blocks import band_limited, check_rate, regrouped
 from .decoding import Source, open_array, open_file
 from .errors import InputError
 from .extent import Extent, measure_extent
-from .files import AudioFile, find_audio, original
+from .files import AudioFile, find_audio
 from .level import FRAME_SECONDS, level_of
 from .level import LEVEL_RULE as LEVEL_RULE
+from .speakers import Speakers
 from .stimuli import Stimulus
 
 logger = logging.getLogger(__name__)
@@ -65,8 +66,13 @@ class Recording:
 
     @property
     def origin(self) -> Path | None:
-        """The same for every link to the file, and for its converted copy."""
-        return self.path and original(self.path.resolve())
+        """The same for every link to the file, and for each copy that its name shows to be one."""
+        return self.file.origin if self.file else None
+
+    @property
+    def voice(self) -> Hashable:
+        """The same for every recording of a speaker, from whichever folder it was searched."""
+        return self.file.voice if self.file else id(self.source)
 
     def blocks(self) -> Iterator[np.ndarray]:
         for block in band_limited(self._centred(), self.source.rate, self.rate):
@@ -97,6 +103,7 @@ def open_recordings(
     least_samples: int = 1,
     level: float | None = None,
     channel: int | None = None,
+    speakers: Speakers | None = None,
 ) -> list[Recording]:
     """Find and measure recordings.
 
@@ -145,7 +152,7 @@ def open_recordings(
         else:
             raise InputError(f"item {index} of the audio is neither a path nor (samples, rate)")
     named = set(paths)
-    for file in find_audio(paths) if paths else []:
+    for file in find_audio(paths, speakers=speakers) if paths else []:
         try:
             recordings.append(from_file(file))
         except InputError as fault:

@@ -24,7 +24,7 @@ class Segments:
         time: The segment's centre, in seconds in its file.
         gain: The factor that was applied to the segment's recording.
         recording: The name of the segment's recording.
-        speaker: The name of the recording's speaker folder.
+        speaker: The name of the recording's speaker.
         phone: The label at the segment's centre, or "" where there is none.
         rate: The sample rate, in Hz.
         whitening: The symmetric matrix that turns `waveform` into `x`.
