@@ -8,7 +8,7 @@ import numpy as np
 
 from ..sound import Audio, FrontEnd, InputError, Segments, Speakers
 from ..sound.recordings import Recording
-from ..sound.splits import apart_from, split_recordings, split_segments
+from ..sound.splits import apart_from, as_named_in, split_recordings, split_segments
 from ..sound.whitening import fit_whitening
 from .settings import Settings
 from .threads import one_blas_thread
@@ -101,6 +101,7 @@ def load_corpus(
     unseen = None if held_out is None else opened(held_out)
     seen = whole = opened(audio)
     if isinstance(whole, list) and isinstance(unseen, list):
+        unseen = as_named_in(whole, unseen)
         seen = apart_from(unseen, whole)
     elif isinstance(whole, list) and unseen is None:
         seen, unseen = split_recordings(whole) or (whole[:1], None)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .errors import InputError
 from .layouts import AUDIO_SUFFIXES as AUDIO_SUFFIXES
-from .layouts import Identity, first_microphone, identify, without_suffixes
+from .layouts import NO_SPEAKER_FOLDER, Identity, first_microphone, identify, without_suffixes
 from .speakers import Speakers, named_speakers
 
 logger = logging.getLogger(__name__)
@@ -166,7 +166,7 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         logger.warning("%s: the folder is left out (%s)", folder, error.strerror)
         return
     for entry, is_folder in entries:
-        if entry.name.startswith("."):
+        if entry.name.startswith(".") or entry.name == NO_SPEAKER_FOLDER:
             continue
         if is_folder:
             yield from _walk(entry, ancestors | {real})

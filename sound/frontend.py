@@ -55,7 +55,7 @@ class FrontEnd:
             raise InputError(f"the window must be at least one sample, {1000 / rate:g} ms")
         window = round(samples)
         # Whitening decomposes the covariance, which takes several such matrices in float64.
-        check_memory(32 * samples * samples, f"a window of {window} samples", "shorten it")
+        check_memory(f"a window of {window} samples", 32 * samples * samples, "shorten it")
         n_fft = 2 ** math.ceil(math.log2(_frame(rate, window)))
         bands = min(CONTEXT_BANDS, max(n_fft // 8, 1))
         filters = _mel_filters(rate, n_fft, bands)
@@ -193,7 +193,7 @@ class FrontEnd:
 
     def _check_memory(self, count: int, remedy: str) -> None:
         row = 4 * (self.window + self.context_frames * len(self.mel_filters)) + 40
-        check_memory(2 * row * count, f"{count:,} segments", remedy)  # As chunks, and joined.
+        check_memory(f"{count:,} segments", 2 * row * count, remedy)  # As chunks, and joined.
 
     @cached_property
     def _training_power(self) -> np.ndarray | None:

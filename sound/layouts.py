@@ -10,13 +10,16 @@ AUDIO_SUFFIXES = frozenset(
     | {".rf64", ".shn", ".snd", ".sph", ".spx", ".voc", ".w64", ".wav", ".wave", ".webm", ".wma"}
     | {".wv", ".wv1", ".wv2"}
 )
+NO_SPEAKER_FOLDER = "_background_noise_"  # Speech Commands keeps it among its words.
 # Each ends a path without its suffixes. The speaker and `said` together name the utterance.
 _LAYOUTS = {
-    "LibriSpeech, LibriTTS": r"(?P<speaker>\w+)/(?P<chapter>\w+)/(?P=speaker)(?P<said>[-_](?P=chapter)[-_][\d_]+)",
+    "LibriSpeech, LibriTTS": (
+        r"(?P<speaker>\w+)/(?P<chapter>\w+)/(?P=speaker)(?P<said>[-_](?P=chapter)[-_]\d{3}[\d_]*)"
+    ),
     "LibriSpeech, moved": r"(?P<speaker>[1-9]\d{1,3})(?P<said>-[1-9]\d{2,5}-0\d{3})",
     "LibriTTS, moved": r"(?P<speaker>[1-9]\d{1,3})(?P<said>_[1-9]\d{2,5}_0\d{5}_0\d{5})",
     "Speech Commands": r"(?P<word>[^/]*)/(?P<speaker>[0-9a-f]{8})(?P<said>_nohash_\d+)",
-    "VCTK, VoiceBank": r"(?P<speaker>p[23]\d\d|s5)(?P<said>_\d{3})(_mic[12])?",
+    "VCTK, VoiceBank": r"(?P<speaker>p\d{3}|s5(?=_\d+_mic))(?P<said>_\d{3})(_mic[12])?",
     "TIMIT": r"(?i:(DR\d_)?(?P<speaker>[FM][A-Z]{3}\d)[/_](?P<said>S[AIX]\d+))",
 }
 _PATTERNS = [re.compile(f"/{pattern}$") for pattern in _LAYOUTS.values()]

@@ -1,23 +1,32 @@
 """Refuse work that cannot fit in memory, before it starts."""
 
+from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from .errors import InputError
 
-# A container's own limit, under each version of Linux's control groups.
-_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Any machine that runs JAX has this much, so smaller needs are not worth a look.
+_SURELY_AVAILABLE = 2**23
 
 
-def memory_bytes() -> int:
-    limits = [path.read_text().strip() for path in map(Path, _LIMIT_FILES) if path.is_file()]
-    return min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, limits))])
+def memory_limit() -> int:
+    """The most that this process could have, whatever else runs now."""
+    import psutil  # Encoding into files does not need it.
+
+    limits = [psutil.virtual_memory().total]
+    for file in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
 
 
-def check_memory(needed: float, what: str, remedy: str) -> None:
-    if needed > (available := memory_bytes()):
+def check_memory(what: str, needed: float, remedy: str = "") -> None:
+    """`what` names the option and its value, and `needed` is in bytes."""
+    if needed > _SURELY_AVAILABLE and needed > (limit := memory_limit()):
         raise InputError(
-            f"{what} would take {needed / 1e9:.3g} GB of memory, and there are "
-            f"{available / 1e9:.3g} GB; {remedy}"
+            f"{what} would take about {needed / 1e9:,.1f} GB of memory, and there are "
+            f"{limit / 1e9:,.1f} GB{remedy and '; '}{remedy}"
         )

@@ -43,4 +43,5 @@ def _letters(name: str) -> int:
     """Without marks of stress, length and the like. A space or a Chinese sign shows a word."""
     if any(sign.isspace() or unicodedata.east_asian_width(sign) == "W" for sign in name):
         return _MOST_LETTERS + 1
-    return sum(unicodedata.category(sign) in ("Ll", "Lu", "Lo") for sign in name.split("_")[0])
+    base = re.split("[-_]", name)[0]
+    return sum(unicodedata.category(sign) in ("Ll", "Lu", "Lo") for sign in base)

@@ -18,7 +18,7 @@ from .extent import Extent, measure_extent
 from .files import AudioFile, find_audio
 from .level import FRAME_SECONDS, level_of
 from .level import LEVEL_RULE as LEVEL_RULE
-from .speakers import Speakers
+from .speakers import Speakers, named_speakers
 from .stimuli import Stimulus
 
 logger = logging.getLogger(__name__)
@@ -72,7 +72,9 @@ class Recording:
     @property
     def voice(self) -> Hashable:
         """The same for every recording of a speaker, from whichever folder it was searched."""
-        return self.file.voice if self.file else id(self.source)
+        if self.file:
+            return self.file.voice
+        return id(self.source) if self.speaker == self.name else self.speaker
 
     def blocks(self) -> Iterator[np.ndarray]:
         for block in band_limited(self._centred(), self.source.rate, self.rate):
@@ -143,7 +145,8 @@ def open_recordings(
             recordings.append(from_file(item))
         elif _is_pair(item):
             name, source = f"array {index}", open_array(item[0], item[1], channel)
-            recording = measured(source, name, name, None)
+            (speaker,) = named_speakers(speakers, [Path(name)], [name]) if speakers else [name]
+            recording = measured(source, name, speaker, None)
             recordings.append(
                 replace(recording, power=None) if isinstance(item, Stimulus) else recording
             )

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from .errors import InputError
 from .recordings import Audio, open_recordings
 from .segments import Segments
+from .short_time import frames, hann, istft, stft, yin
 
 F0_RANGE = (60.0, 400.0)
 PIECE_SECONDS = 20.0
@@ -83,8 +84,6 @@ def resynthesise(utterance: Utterance, *, seed: int = 0) -> Utterance:
     The contour is then the true f0, even where the tracker was wrong. Each band keeps the power
     and the aperiodic share that it has in the recording. Unvoiced parts are noise alone.
     """
-    import librosa  # Slow to load.
-
     rng, rate, length = np.random.default_rng(seed), utterance.rate, len(utterance.samples)
     voiced = np.isfinite(utterance.f0)
     if not voiced.any():
@@ -92,10 +91,10 @@ def resynthesise(utterance: Utterance, *, seed: int = 0) -> Utterance:
     frame_f0 = np.interp(utterance.time, utterance.time[voiced], utterance.f0[voiced])
     f0 = np.interp(np.arange(length) / rate, utterance.time, frame_f0)
     hop, size = round(HOP_SECONDS * rate), 2 * round(ENVELOPE_SECONDS * rate / 2)
-    taper = librosa.filters.get_window("hann", size)
+    taper = hann(size)
 
     def spectra(samples: np.ndarray) -> np.ndarray:
-        return librosa.stft(samples, n_fft=size, hop_length=hop)
+        return stft(samples, size, hop)
 
     def envelope(samples: np.ndarray) -> np.ndarray:
         """Power, blurred by a Gaussian of f0 / 2 so that the recording's harmonics vanish."""
@@ -111,29 +110,19 @@ def resynthesise(utterance: Utterance, *, seed: int = 0) -> Utterance:
     noise_power = np.where(voiced, np.minimum(aperiodic, power), power)
     mixed = np.sqrt(power - noise_power) * spectra(_harmonics(f0, rate, rng))
     mixed += np.sqrt(noise_power) * spectra(rng.standard_normal(length))
-    samples = librosa.istft(mixed, n_fft=size, hop_length=hop, length=length)
+    samples = istft(mixed, size, hop, length)
     return replace(utterance, samples=samples.astype(np.float32))
 
 
 def _contour(samples: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
     """Times and f0, from YIN on long frames, where it is to be trusted."""
-    import librosa
-
     hop, frame = round(HOP_SECONDS * rate), 2 * round(TRACKER_SECONDS * rate / 2)
-    f0 = librosa.yin(
-        samples,
-        fmin=F0_RANGE[0],
-        fmax=F0_RANGE[1],
-        sr=rate,
-        frame_length=frame,
-        hop_length=hop,
-        trough_threshold=TRACKER_THRESHOLD,
-    )
+    f0 = yin(frames(samples, frame, hop), rate, F0_RANGE, TRACKER_THRESHOLD)
     time = np.arange(len(f0)) * hop / rate
     aperiodic = _aperiodic_part(samples, rate, np.interp(np.arange(len(samples)) / rate, time, f0))
-    rms, aperiodic_rms = librosa.feature.rms(
-        y=np.stack([samples, aperiodic]), frame_length=2 * hop, hop_length=hop
-    )[:, 0]
+    rms, aperiodic_rms = (
+        np.sqrt(np.mean(frames(part, 2 * hop, hop) ** 2, axis=1)) for part in (samples, aperiodic)
+    )
     voiced = (aperiodic_rms**2 < MOST_APERIODIC_SHARE * rms**2) & (rms > LEAST_RMS)
     voiced &= (F0_RANGE[0] < f0) & (f0 < F0_RANGE[1])
     octaves = np.log2(f0)

@@ -46,6 +46,12 @@ def split_recordings(
     return apart_from(held_out, train), held_out
 
 
+def as_named_in(corpus: Sequence[Recording], held_out: Sequence[Recording]) -> list[Recording]:
+    """`held_out`, where each file that lies in the corpus has its name and speaker from there."""
+    by_file = {r.path.resolve(): r for r in corpus if r.path}
+    return [by_file.get(r.path.resolve(), r) if r.path else r for r in held_out]
+
+
 def apart_from(held_out: Sequence[Recording], recordings: Sequence[Recording]) -> list[Recording]:
     """The recordings that share neither an utterance, a speaker nor their samples with `held_out`.
 

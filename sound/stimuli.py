@@ -59,7 +59,7 @@ def stimulus(
         raise InputError(f"a stimulus must last at least one period, not {seconds} s")
     if not math.isfinite(level_db):
         raise InputError(f"the level must be a finite number of dB, not {level_db}")
-    check_memory(seconds * RATE * _BYTES_PER_SAMPLE, f"{seconds:g} s of sound", "ask for less")
+    check_memory(f"{seconds:g} s of sound", seconds * RATE * _BYTES_PER_SAMPLE, "ask for less")
     time = np.arange(round(seconds * RATE)) / RATE
     samples = STIMULI[name](time, f0, np.random.default_rng(seed))
     rms = np.sqrt(np.mean(samples**2))

@@ -261,6 +261,15 @@ def test_a_playlist_opens_no_other_file(tmp_path, playlist, name):
         decoded(tmp_path / name, playlist.encode())
 
 
+def test_a_tag_in_another_encoding_is_no_fault(tmp_path):
+    content = io.BytesIO()
+    with soundfile.SoundFile(content, "w", 16000, 1, format="FLAC") as file:
+        file.title = "cafe"
+        file.write(chirp())
+    latin = content.getvalue().replace(b"cafe", b"caf\xe9")
+    assert_same_sound(decoded(tmp_path / "a.flac", latin), chirp())
+
+
 def test_a_name_is_only_a_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("concat:a,,:b.flac", os.fsdecode(b"caf\xe9.flac")):

@@ -1,10 +1,15 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
+import librosa
 import numpy as np
 import pytest
+import soundfile
 
 from denscomp.analysis.f0_speech import voiced_segments
-from denscomp.sound import InputError
+from denscomp.sound import FrontEnd, InputError, short_time
 from denscomp.sound.resynthesis import Utterance, resynthesise, track_f0
 from denscomp.sound.stimuli import stimulus
 
@@ -66,3 +71,29 @@ def test_long_speech_is_cut_into_pieces_and_thinned():
 def test_sound_without_a_voice_is_refused(rng):
     with pytest.raises(InputError, match="no voiced speech"):
         track_f0((rng.normal(size=8000), 8000))
+
+
+def test_the_tracker_works_where_numba_is_disabled_and_has_no_place_for_its_cache():
+    # Only NUMBA_CACHE_DIR may serve, and it is not set.
+    env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    env |= {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_DISABLE_JIT": "1"}
+    code = (
+        "from denscomp.sound import *; FrontEnd.create(8000, 20);"
+        "print(resynthesise(track_f0(stimulus('pure tone', 100))[0]).f0[20])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout) == pytest.approx(100, abs=1)
+
+
+def test_frame_analysis_agrees_with_librosa(sentence):
+    speech = soundfile.read(sentence)[0]
+    f0 = short_time.yin(short_time.frames(speech, 400, 80), 8000, (60, 400), 0.2)
+    options = {"frame_length": 400, "hop_length": 80, "trough_threshold": 0.2}
+    expected = librosa.yin(speech, fmin=60, fmax=400, sr=8000, **options)
+    assert np.isclose(f0, expected, rtol=1e-4).mean() > 0.99
+    spectra = short_time.stft(speech, 240, 80)
+    np.testing.assert_allclose(spectra, librosa.stft(speech, n_fft=240, hop_length=80), atol=1e-9)
+    np.testing.assert_allclose(short_time.istft(spectra, 240, 80, len(speech)), speech, atol=1e-9)
+    mel = librosa.filters.mel(sr=8000, n_fft=256, n_mels=32, htk=True, norm=1)
+    np.testing.assert_allclose(FrontEnd.create(8000, 20).mel_filters, mel, atol=1e-6)

@@ -64,11 +64,13 @@ def test_a_converted_copy_stands_for_its_original(tmp_path):
         ("SA1.WAV.wav", "SA1.PHN"),
         ("take.2.flac", "take.2.TextGrid"),
         ("b.wav", "b.lab"),
+        ("s01a.wav", "s01a.phones"),
         ("take.flac", None),
     ],
 )
 def test_labels_are_found_beside_the_audio(tmp_path, audio, labels):
     touch(tmp_path, audio, "SA1.PHN", "SA1.WRD", "take.2.lab", "take.2.TextGrid", "b.lab", "B.lab")
+    touch(tmp_path, "s01a.phones", "s01a.words")
     for given in (tmp_path, tmp_path / audio):
         assert find_audio([given])[0].labels == (labels and tmp_path / labels)
 

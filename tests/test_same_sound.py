@@ -138,7 +138,7 @@ def test_a_folder_of_telephone_speech_costs_one_warning(
 
 
 def test_requests_too_large_for_memory_are_refused_before_the_work(front_end, speech, monkeypatch):
-    monkeypatch.setattr("denscomp.sound.memory.memory_bytes", lambda: 10**7)
+    monkeypatch.setattr("denscomp.sound.memory.memory_limit", lambda: 10**7)
     recordings = front_end.open((speech, RATE))
     assert len(front_end.segments(recordings)) == 150
     for request in (
