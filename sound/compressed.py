@@ -23,6 +23,8 @@ _COUNTED = {"ape", "caf", "flac", "matroska", "mov", "nistsphere", "ogg", "tta",
 _BARE = {"aac", "ac3", "eac3", "mp3"}
 # A lossy stream's stated times may count its encoder's delay and padding, of up to so many samples.
 _LOSSY_SLACK = 4096
+# FFmpeg cuts too much or too little off the end of these: of Vorbis, if it fills one page.
+_MISTRIMMED = {("ogg", "vorbis"), ("caf", "alac")}
 _LONGEST_GAP_SECONDS = 60
 
 
@@ -57,8 +59,7 @@ class Decoder:
             kind, codec = container.format.name.split(",")[0], stream.codec_context
             stated = _seconds(container, stream) if kind in _COUNTED or self.part.counted else None
             slack = (_LOSSY_SLACK if codec.codec.lossy else 1) / (codec.sample_rate or 1)
-            # FFmpeg trims too little or too much off a Vorbis stream with one page of sound.
-            own_trim = (kind, codec.name) == ("ogg", "vorbis")
+            own_trim = (kind, codec.name) in _MISTRIMMED
             seconds, origin, failed = 0.0, None, False
             for frame in _decoded(container, stream, own_trim):
                 if frame is None:

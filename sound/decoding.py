@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -22,6 +24,9 @@ MAX_ARRAY_CHANNELS = 64
 LEAST_POWER_KEPT = 0.1
 # What follows the end of a WAV is taken for a tag, if as sound it would last no longer.
 _LONGEST_TAG_SECONDS = 0.25
+# A recording is read three times in a row, so the last few short ones stay decoded: 32 MB at most.
+_MOST_REMEMBERED_BLOCKS = 16
+_recent: deque[tuple[Callable, list[np.ndarray]]] = deque(maxlen=4)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,8 @@ def open_file(path: str | os.PathLike, channel: int | None = None) -> Source:
     if parts or (shape := _uncompressed_shape(file)) is None:
         parts = parts or [Part(0, size)]
         rate, channels = _compressed_shape(file, parts)
-        source = Source(name, rate, lambda: _compressed_blocks(file, parts, rate, channel))
+        decode = partial(_compressed_blocks, file, parts, rate, channel)
+        source = Source(name, rate, partial(_remembered, decode))
     else:
         rate, channels = shape
         source = Source(name, rate, lambda: _mono(name, _uncompressed_blocks(file), channel))
@@ -147,6 +153,19 @@ def _compressed_blocks(
     _report(path, count / rate, any(decoder.damaged for decoder in decoders))
 
 
+def _remembered(decode: Callable[[], Iterator[np.ndarray]]) -> Iterator[np.ndarray]:
+    if known := next((blocks for each, blocks in _recent.copy() if each is decode), None):
+        yield from known
+        return
+    kept: list[np.ndarray] | None = []
+    for block in decode():
+        block.flags.writeable = False
+        kept = None if kept is None or len(kept) == _MOST_REMEMBERED_BLOCKS else [*kept, block]
+        yield block
+    if kept:
+        _recent.append((decode, kept))
+
+
 def _sound_file(path: Path) -> soundfile.SoundFile:
     try:
         # soundfile cannot encode a str that holds bytes foreign to the file system's encoding.
@@ -162,7 +181,7 @@ def _uncompressed_shape(path: Path) -> tuple[int, int] | None:
     try:
         with _sound_file(path) as stream:
             # A recorder that stopped early leaves a count of zero, which FFmpeg reads past.
-            usable = stream.frames and "MPEG" not in stream.subtype
+            usable = stream.frames and not stream.subtype.startswith(("MPEG", "ALAC"))
             return (stream.samplerate, stream.channels) if usable else None
     except InputError:
         return None

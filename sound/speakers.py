@@ -104,13 +104,17 @@ class _Index:
         return next(filter(None, map(self.whole.get, tails)), set())
 
 
+def _plain(speaker: str) -> str:
+    """Alike for `Ann` and `ann.`, or `7` and `7.0`, which would otherwise pass for two speakers."""
+    return re.sub(r"\.0?$", "", unicodedata.normalize("NFKC", speaker).casefold())
+
+
 def _from_pairs(
     source: str, pairs: Iterable[tuple[Any, Any]], paths: list[Path], names: list[str]
 ) -> list[str]:
+    spellings: dict[str, str] = {}
     named = ((key, " ".join(str(speaker).split())) for key, speaker in pairs if speaker is not None)
-    index = _Index(
-        (key, unicodedata.normalize("NFC", speaker)) for key, speaker in named if speaker
-    )
+    index = _Index((key, spellings.setdefault(_plain(name), name)) for key, name in named if name)
     found: list[str | None] = []
     for path, name in zip(paths, names, strict=True):
         speakers = sorted(index.of_file(path, name) or index.of_folder(path))

@@ -213,6 +213,7 @@ def test_damage_costs_one_warning_and_only_the_sound_in_it(tmp_path, caplog, kin
         ("a.mkv", "flac", True),
         ("a.webm", "libopus", False),
         ("a.wv", "wavpack", False),
+        ("a.caf", "alac", False),
     ],
 )
 def test_other_containers_are_read(tmp_path, caplog, name, codec, video):
@@ -222,9 +223,9 @@ def test_other_containers_are_read(tmp_path, caplog, name, codec, video):
     assert not caplog.records
 
 
-@pytest.mark.parametrize("name", ["a.m4a", "a.mka"])
-def test_a_container_cut_short_is_noticed(tmp_path, caplog, name):
-    path = muxed(tmp_path / name, "aac", chirp(9), movflags="faststart")
+@pytest.mark.parametrize(("name", "options"), [("a.m4a", {"movflags": "faststart"}), ("a.mka", {})])
+def test_a_container_cut_short_is_noticed(tmp_path, caplog, name, options):
+    path = muxed(tmp_path / name, "aac", chirp(9), **options)
     os.truncate(path, path.stat().st_size // 2)
     assert 0.3 < len(read(open_file(path))) / len(chirp(9)) < 0.6
     assert "cut short" in caplog.text

@@ -120,6 +120,7 @@ def test_one_sentence_that_ends_in_a_pause_fits(sentence, rng, small_settings, p
         r"^(day\d)/(?P<speaker>[^\W_]+)",
         re.compile("ann|bob|zoé"),
         dict(zip(NAMES, SPEAKERS, strict=True)),
+        dict(zip(NAMES, ["ann", "bob", "ANN.", "zoé"], strict=True)),
         {"ann_1": "ann", "bob_1.wav": "bob", "day2": "zoé"},
     ],
 )
