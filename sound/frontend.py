@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -195,14 +195,9 @@ class FrontEnd:
         row = 4 * (self.window + self.context_frames * len(self.mel_filters)) + 40
         check_memory(f"{count:,} segments", 2 * row * count, remedy)  # As chunks, and joined.
 
-    @cached_property
-    def _training_power(self) -> np.ndarray | None:
-        learned = not np.array_equal(self.whitening, np.eye(self.window))
-        return training_power(self.whitening) if learned else None
-
     def _warn_of_narrow_bands(self, recordings: list[Recording]) -> None:
         """One warning for a call, and one for a folder that is opened file by file."""
-        if (training := self._training_power) is None:
+        if (training := _training_power(self)) is None:
             return
         hertz = np.fft.rfftfreq(self.window, 1 / self.rate)
         narrow = [
@@ -231,6 +226,12 @@ class FrontEnd:
             for part in np.array_split(frames, len(frames) // 128 + 1)  # Parts fit in the cache.
         ]
         return np.log(np.concatenate(bands) + POWER_FLOOR).reshape(len(excerpts), -1)
+
+
+@lru_cache(maxsize=2)  # Not on the instance, whose attributes make up a model's fingerprint.
+def _training_power(front_end: FrontEnd) -> np.ndarray | None:
+    learned = not np.array_equal(front_end.whitening, np.eye(front_end.window))
+    return training_power(front_end.whitening) if learned else None
 
 
 def _frame(rate: int, window: int) -> int:

@@ -11,6 +11,7 @@ from .errors import InputError
 from .recordings import Audio, open_recordings
 from .segments import Segments
 from .short_time import frames, hann, istft, stft, yin
+from .stimuli import Stimulus
 
 F0_RANGE = (60.0, 400.0)
 PIECE_SECONDS = 20.0
@@ -41,8 +42,8 @@ class Utterance:
     speaker: str
 
     @property
-    def audio(self) -> tuple[np.ndarray, int]:
-        return self.samples, self.rate
+    def audio(self) -> Stimulus:
+        return Stimulus(self.samples, self.rate)
 
     def f0_of(self, segments: Segments) -> Float[np.ndarray, " segment"]:
         """The mean f0 of each segment cut from `audio`: NaN unless it is voiced throughout."""

@@ -28,7 +28,7 @@ _BYTES_PER_SAMPLE = 64
 
 
 class Stimulus(NamedTuple):
-    """A pair like any other array of audio, but never warned of for its narrow band."""
+    """Sound made here: a pair like any array of audio, but never warned of for its band."""
 
     samples: np.ndarray
     rate: int

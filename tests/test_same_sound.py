@@ -1,5 +1,7 @@
 """The same sound gives the same segments, whatever its rate, its pauses and its offset."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -8,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from denscomp.inference import encode
+from denscomp.models import load_pretrained
+from denscomp.models.storage import fingerprint
 from denscomp.sound import FrontEnd, InputError, sample_folder, stimulus
 from denscomp.sound.files import find_audio
 from denscomp.sound.stimuli import STIMULI
@@ -135,6 +139,14 @@ def test_a_folder_of_telephone_speech_costs_one_warning(
     for audio in [[file] for file in find_audio([tmp_path])] if file_by_file else [tmp_path]:
         front_end.open(audio)
     assert len(caplog.messages) == 1
+
+
+def test_reading_sound_leaves_a_model_s_fingerprint_alone(speech):
+    model = load_pretrained()
+    model = replace(model, front_end=replace(model.front_end))
+    before = fingerprint(model)
+    model.segments(speech, RATE)
+    assert fingerprint(model) == before
 
 
 def test_requests_too_large_for_memory_are_refused_before_the_work(front_end, speech, monkeypatch):
