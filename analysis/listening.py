@@ -10,10 +10,10 @@ from jaxtyping import Array
 from ..inference import denoise, encode
 from ..inference.arguments import check_range
 from ..inference.runtime.compilation import compiled
-from ..inference.runtime.memory import check_memory
 from ..models import FittedModel
 from ..models.joint import Joint
 from ..sound import Audio, InputError, Segments
+from ..sound.memory import check_memory
 from ..sound.segments import overlap_add
 
 logger = logging.getLogger(__name__)

@@ -44,6 +44,7 @@ def fit(
     held_out: shared.HeldOut = None,
     level: shared.Level = None,
     channel: shared.Channel = None,
+    speakers: shared.Speakers = None,
 ) -> None:
     """Learn a model from sound. A stopped fit resumes when run again."""
     from .. import inference
@@ -72,6 +73,7 @@ def fit(
         held_out=held_out or None,
         level=level,
         channel=channel,
+        speakers=speakers,
         output=output,
         **sizes,
         **learning,
@@ -150,6 +152,7 @@ def compare(
         int | None, Option(help="The annealing's length.  [default: 250]")
     ] = None,
     channel: shared.Channel = None,
+    speakers: shared.Speakers = None,
     seed: shared.Seed = 0,
 ) -> None:
     """Rank models by held-out marginal likelihood, in bits a sample over a Gaussian."""
@@ -159,11 +162,15 @@ def compare(
     fitted = {name: shared.open_model(name) for name in models}
     first = fitted[models[0]]
     check_comparable(fitted)
-    recordings = first.front_end.open(on, channel=channel)  # Before the baselines' long fit.
+    recordings = first.front_end.open(
+        on, channel=channel, speakers=speakers
+    )  # Before the baselines' long fit.
     table = analysis.compare(
         fitted,
         recordings,
-        baselines=analysis.fit_baselines(baselines, first, channel=channel) if baselines else None,
+        baselines=analysis.fit_baselines(baselines, first, channel=channel, speakers=speakers)
+        if baselines
+        else None,
         seed=seed,
         **shared.given(n_segments=segments, temperatures=temperatures),
     )

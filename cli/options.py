@@ -26,6 +26,13 @@ Level = Annotated[
     Option(help="The RMS that counts as 1, with full scale at 1.  [default: each file's own]"),
 ]
 Tier = Annotated[str | None, Option(help="The phone tier of TextGrids.")]
+Speakers = Annotated[
+    str | None,
+    Option(
+        metavar="PATTERN|TABLE.csv",
+        help="Who spoke: a regular expression on each path, or a table.  [default: by folder]",
+    ),
+]
 HeldOut = Annotated[
     list[Path] | None, Option(help="Sound to check on.  [default: a tenth of the speakers]")
 ]

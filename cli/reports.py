@@ -31,6 +31,7 @@ def reproduce(
     seed: shared.Seed = 0,
     steps: Annotated[int | None, Option(help="Minibatches in each phase of each fit.")] = None,
     channel: shared.Channel = None,
+    speakers: shared.Speakers = None,
     tier: shared.Tier = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
@@ -56,6 +57,7 @@ def reproduce(
             labelled=labelled or None,
             held_out=held_out or None,
             channel=channel,
+            speakers=speakers,
             tier=tier,
             **shared.given(method=method, seed=seed, steps=steps),
         )

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from denscomp.cli import main
 from denscomp.inference import fit
+from denscomp.inference.runtime.jax_cache import seal_jax_cache
 from denscomp.models import FittedModel, Priors, load_pretrained
 from denscomp.models.gist import Gist
 from denscomp.sound import FrontEnd, sample_folder
@@ -29,6 +30,7 @@ def compiled_code_cache(request):
         for name, value in options.items():
             jax.config.update(name, value)
             patch.setenv(name.upper(), str(value))
+        seal_jax_cache()
         yield
 
 

@@ -52,7 +52,7 @@ def test_a_folder_is_encoded_once_and_a_bad_file_costs_only_itself(
     error, printed = run(*arguments, "--hop-ms", "50")
     assert error == 1
     assert "voice.m4a" in printed.err
-    assert "ffmpeg" in printed.err
+    assert "cannot be read" in printed.err
     assert len(list((tmp_path / "out").rglob("same.flac.nc"))) == 2
     assert "0 encoded, 2 already done" in run(*arguments, "--hop-ms", "50")[1].out
     soundfile.write(tmp_path / "in/a/same.flac", soundfile.read(sentence)[0][:9000], 8000)

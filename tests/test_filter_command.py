@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from denscomp.analysis.filters.study import study_filters
 from denscomp.cli.filters import filters
-from denscomp.inference.runtime import memory
+from denscomp.sound import memory
 from denscomp.models.linear_fitted import load_linear
 from denscomp.sound import InputError
 

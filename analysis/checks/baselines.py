@@ -20,7 +20,7 @@ from ...inference.posterior.denoising import whitened_noise
 from ...inference.runtime.batches import in_batches
 from ...inference.runtime.compilation import compiled
 from ...models import FittedModel, Priors
-from ...sound import Audio, Segments
+from ...sound import Audio, Segments, Speakers
 
 MIXTURE_COMPONENTS = 64
 MIXTURE_ITERATIONS = 20
@@ -66,6 +66,7 @@ def fit_baselines(
     like: FittedModel,
     *,
     channel: int | None = None,
+    speakers: Speakers | None = None,
     seed: int = 0,
     progress: bool = True,
     **settings: Any,
@@ -79,7 +80,7 @@ def fit_baselines(
     sizes = {"rate": like.rate, "window_ms": 1000 * len(like.A) / like.rate}
     sizes |= {} if like.complete else {"n_sparse": like.A.shape[1]}
     chosen = resolve_settings(sizes | defaults | settings, None)
-    corpus = load_corpus(audio, chosen, channel=channel)
+    corpus = load_corpus(audio, chosen, channel=channel, speakers=speakers)
     flat = fit_corpus(corpus, chosen, Priors(), progress=progress)
     corpus = replace(corpus, train=with_floor(corpus.train), held_out=with_floor(corpus.held_out))
     single = _covariance(corpus.train.x, np.ones(len(corpus.train)))

@@ -12,7 +12,7 @@ from ...inference.coding.encoding import converged_v
 from ...inference.floor import with_floor
 from ...inference.posterior.evidence import TEMPERATURES
 from ...models import FittedModel, LinearModel
-from ...sound import Audio, InputError, Segments
+from ...sound import Audio, InputError, Segments, Speakers
 from ..measures.code_measures import sparseness, usage
 from ..measures.components import density_components
 from ..measures.uncertainty import clustered_standard_error
@@ -34,6 +34,7 @@ def compare(
     n_segments: int = 256,
     temperatures: int = TEMPERATURES,
     channel: int | None = None,
+    speakers: Speakers | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -47,6 +48,7 @@ def compare(
         n_segments: How many segments are drawn from the audio. The seed does not change which.
         temperatures: The length of annealing. More shrink the `annealing_error`.
         channel: As for `FittedModel.segments`.
+        speakers: As for `FittedModel.segments`.
         seed: Fixes the annealing and the noise.
         progress: Whether to show progress bars.
 
@@ -68,7 +70,9 @@ def compare(
     check_comparable(everyone)
     check_range("n_segments", n_segments, 2)
     if not isinstance(audio, Segments):
-        audio = first.front_end.draw(first.front_end.open(audio, channel=channel), n_segments)
+        audio = first.front_end.draw(
+            first.front_end.open(audio, channel=channel, speakers=speakers), n_segments
+        )
     segments = with_floor(first.segments(audio[~audio.silent]))
     check_range("the number of segments", len(segments), 2)
 

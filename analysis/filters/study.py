@@ -11,9 +11,9 @@ from tqdm import tqdm
 from ...inference.arguments import check_range
 from ...inference.learning.ica_ensembles import Balance, check_weights
 from ...inference.learning.ica_fitting import LinearSettings, fit_linear_corpus
-from ...inference.runtime.memory import check_memory
 from ...models.linear_fitted import LinearModel
 from ...sound import Audio, InputError
+from ...sound.memory import check_memory
 from ..reports.claims import Claim
 from .claims import ENVIRONMENTAL, MIXTURE, VOCAL, tuning_claims
 from .costs import coding_costs, standard_bases

@@ -54,7 +54,7 @@ def time_frequency_extent(waveforms: Float[np.ndarray, "lag component"], rate: f
 
 
 def density_components(model: FittedModel) -> Float[np.ndarray, "sparse density"]:
-    """B. For a layer of your own, the Jacobian of log λ in its latents, at the middle of their prior.
+    """B. For a layer of your own, the Jacobian of log λ at the middle of its latents' prior.
 
     The columns follow the latents, with v first. One that acts only through others is zero.
     """
@@ -63,8 +63,8 @@ def density_components(model: FittedModel) -> Float[np.ndarray, "sparse density"
     jacobian = np.asarray(_jacobian(model.joint))
     if jacobian.size and not np.linalg.norm(jacobian, axis=0).max() > DEAD_NORM:
         raise InputError(
-            f"the layer {model.layer.name!r} has no B to show: its log λ has no slope at the middle "
-            "of its prior"
+            f"the layer {model.layer.name!r} has no B to show: its log λ has no slope at the "
+            "middle of its prior"
         )
     return jacobian
 

@@ -12,7 +12,7 @@ from ...inference.learning.settings import resolve_settings
 from ...inference.runtime.threads import one_blas_thread
 from ...models import FittedModel
 from ...models.outputs import check_writable
-from ...sound import Audio, sample_folder
+from ...sound import Audio, Speakers, sample_folder
 from ..listening import denoise_recording, draw_sound, reconstruct
 from ..measures.modulation import centres_of_mass, component_modulation
 from ..measures.phones import embed, representations
@@ -37,6 +37,7 @@ def reproduce(
     labelled: Audio | None = None,
     held_out: Audio | None = None,
     channel: int | None = None,
+    speakers: Speakers | None = None,
     tier: str | None = None,
     progress: bool = True,
     **settings: Any,
@@ -51,6 +52,7 @@ def reproduce(
         labelled: Speech with phone labels beside it. By default, any labels beside `audio`.
         held_out: As for `fit`.
         channel: As for `fit`.
+        speakers: As for `fit`.
         tier: The phone tier of TextGrids.
         progress: Whether to show progress bars.
         **settings: Any field of `Settings`.
@@ -61,7 +63,7 @@ def reproduce(
     report = Report("Replication of Bumbacher & Ming's pitch-sensitive components", folder)
     check_writable(Path(folder) / "model.nc")
     speech = sample_folder() if audio is None else audio
-    source = Source(speech, chosen, held_out, model.front_end if model else None, channel)
+    source = Source(speech, chosen, held_out, model.front_end if model else None, channel, speakers)
     findings = find(source, Path(folder) / "fits", extent, model, labelled, tier, progress)
 
     claims = paper_claims(findings)
@@ -95,7 +97,7 @@ def _scope(report: Report, findings: Findings, given: bool) -> None:
     train, held = findings.data["train"], findings.data["held_out"]
     report.text(
         f"The study learned from {train['segments']:,} segments of {train['recordings']} "
-        f"recordings in {train['speakers']} speaker folders, and is scored on {held['recordings']} "
+        f"recordings by {train['speakers']} speakers, and is scored on {held['recordings']} "
         "held-out recordings. Brackets give the range over seeds."
         + (" The main model was given, and may have learned from those recordings." * given)
     )

@@ -20,12 +20,12 @@ from ...inference.learning.corpus import Corpus, load_corpus, loud_rows
 from ...inference.learning.fit import fit_corpus, fit_identity
 from ...inference.learning.phases import with_random_B, with_raw_gist
 from ...inference.learning.settings import resolve_settings
-from ...inference.runtime.memory import check_jobs, check_memory
-from ...inference.runtime.tasks import run_tasks
+from ...inference.runtime.tasks import check_jobs, run_tasks
 from ...models import FittedModel, Priors, load
 from ...models.locks import exclusive
 from ...models.seals import is_intact
-from ...sound import Audio, FrontEnd, InputError, Segments
+from ...sound import Audio, FrontEnd, InputError, Segments, Speakers
+from ...sound.memory import check_memory
 from ...sound.segments import thinned
 from ..measures.code_measures import descent_gaps, sparseness, steps_to_converge, usage
 from ..measures.components import effective_rank, redundancy
@@ -50,6 +50,7 @@ class Source:
     held_out: Audio | None = None
     front_end: FrontEnd | None = None
     channel: int | None = None
+    speakers: Speakers | None = None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def load(self) -> Corpus:
@@ -62,6 +63,7 @@ class Source:
                     held_out=self.held_out,
                     front_end=self.front_end,
                     channel=self.channel,
+                    speakers=self.speakers,
                 )
             return _loaded[self.token]
 
@@ -111,6 +113,7 @@ def initialisation_study(
     priors: Mapping[str, Priors] | None = None,
     model: FittedModel | None = None,
     held_out: Audio | None = None,
+    speakers: Speakers | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> xr.Dataset:
@@ -123,9 +126,8 @@ def initialisation_study(
     Returns:
         The measures of `score_model` along `arm`.
     """
-    source = Source(
-        audio, resolve_settings(settings, model), held_out, model.front_end if model else None
-    )
+    front_end = model.front_end if model else None
+    source = Source(audio, resolve_settings(settings, model), held_out, front_end, None, speakers)
     variants: Mapping[str, Priors | None] = priors or {"": None}
     source.check_memory(len(seeds) * len(starts) * len(budgets) * len(variants))
     arms = [
@@ -141,8 +143,8 @@ def learn_bases(
 ) -> dict[int, FittedModel]:
     """The default fit for each seed."""
     if model is not None:
-        if not model.n_density:
-            raise InputError("the model has no density components to study")
+        if model.layer or model.complete or not model.n_density:
+            raise InputError(f"the study is of the paper's overcomplete model, not {model!r}")
         return dict.fromkeys(seeds, model)
     tasks = [(source, seed, folder, progress and len(seeds) == 1) for seed in seeds]
     models = run_tasks(_learn_base, tasks, "models", progress and len(seeds) > 1)

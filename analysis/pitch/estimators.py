@@ -1,12 +1,10 @@
 """Estimators of one segment's f0, each with the setting that does best on validation speech."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from typing import Any, TypeAlias
 
-import librosa
 import numpy as np
 import scipy.fft
 import scipy.signal
@@ -15,7 +13,7 @@ from sklearn.neural_network import MLPClassifier
 from ...inference import encode
 from ...inference.coding.encoding import converged_v
 from ...models import FittedModel
-from ...sound import Segments
+from ...sound import Segments, short_time
 from ...sound.resynthesis import F0_RANGE
 from .readout import Estimator, fit_readout, gross_error
 from .speech import Voiced
@@ -81,17 +79,7 @@ def yin(segments: Segments, threshold: float = 0.1, cutoff_hz: float | None = No
     if cutoff_hz and cutoff_hz < rate / 2:
         low_pass = scipy.signal.butter(2, cutoff_hz, fs=rate)
         waveform = scipy.signal.filtfilt(*low_pass, waveform, padlen=window - 1)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*less than two periods")  # That is the task.
-        return librosa.yin(
-            waveform,
-            fmin=lowest,
-            fmax=F0_RANGE[1],
-            sr=rate,
-            frame_length=window,
-            center=False,
-            trough_threshold=threshold,
-        )[:, 0]
+    return short_time.yin(waveform, rate, (lowest, F0_RANGE[1]), threshold)
 
 
 def tuned_yin(validation: Voiced) -> Estimator:

@@ -21,8 +21,7 @@ from ...models.seals import content_hash, is_intact, seal_file
 from ...sound import InputError
 from ...sound.files import AudioFile, find_audio
 from ...sound.frontend import CHUNK
-from ..runtime.memory import check_jobs
-from ..runtime.tasks import run_tasks
+from ..runtime.tasks import check_jobs, run_tasks
 from .encoding import EncodeOptions, encode_chunks
 
 logger = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from ...models import FittedModel, Priors, layers, paper_layer
 from ...models.fitted import check_priors_apply, fingerprint, hash_of
 from ...models.netcdf import library_versions
 from ...models.outputs import check_apart, check_writable
-from ...sound import Audio, Segments
+from ...sound import Audio, Segments, Speakers
 from ..coding.typicality import reference_quantiles
 from ..runtime.threads import one_blas_thread
 from .by_marginal_likelihood import learn_by_marginal_likelihood
@@ -32,6 +33,7 @@ def fit(
     held_out: Audio | Segments | None = None,
     level: float | None = None,
     channel: int | None = None,
+    speakers: Speakers | None = None,
     output: str | os.PathLike | None = None,
     progress: bool = True,
     **settings: Any,
@@ -51,9 +53,10 @@ def fit(
         held_out: The sound on which progress is measured. By default, a tenth of the speakers.
         level: As for `FittedModel.segments`.
         channel: As for `FittedModel.segments`.
+        speakers: Who spoke in each file, as for `FittedModel.segments`.
         output: The model file to write. A checkpoint stands beside it until the fit ends, and the
             same call resumes from it.
-        progress: Whether to show progress bars.
+        progress: Whether to say which speakers are held out, and show progress bars.
         **settings: Any field of `Settings`, such as `complete`, `learn`, `seed` or `freeze`.
     """
     before = start.priors if start else Priors()
@@ -73,10 +76,11 @@ def fit(
     check_learnable(chosen.learn, priors, own_layer, chosen.complete)
     if output is not None:
         check_writable(output)
+    reading: dict[str, Any] = {"level": level, "channel": channel, "speakers": speakers}
     front_end = start.front_end if start else None
-    corpus = load_corpus(
-        audio, chosen, held_out=held_out, front_end=front_end, level=level, channel=channel
-    )
+    corpus = load_corpus(audio, chosen, held_out=held_out, front_end=front_end, **reading)
+    if progress:
+        print(corpus.describe_split(), file=sys.stderr)
     if output is not None:
         check_apart(output, (r.path for r in corpus.recordings + corpus.unseen))
     options: dict[str, Any] = {"start": start, "output": output, "progress": progress}

@@ -8,12 +8,16 @@ import numpy as np
 
 from ...models.linear_fitted import LinearModel
 from ...models.netcdf import library_versions
-from ...sound import Audio, FrontEnd, InputError
+from ...sound import Audio, FrontEnd, InputError, Speakers
+from ...sound.memory import check_memory
 from ..arguments import check_choice, check_range
 from .corpus import Corpus
 from .ica import Q_RANGE, fit_sources, learn_basis
 from .ica_ensembles import LEAST_SEGMENTS_PER_LAG, Balance, Mixture, draw_corpus
 from .settings import MOST_LAGS, MOST_POOL_NUMBERS
+
+COPIES = 6
+"""How many copies of the segments a fit holds at its peak."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +49,7 @@ class LinearSettings:
         window = round(self.window_ms * self.rate / 1000)
         most = MOST_POOL_NUMBERS // (2 * window)
         check_range("n_segments", self.n_segments, LEAST_SEGMENTS_PER_LAG * window, most)
+        check_memory(f"{self.n_segments:,} segments", COPIES * 4 * window * self.n_segments)
         check_range("steps", self.steps, 1)
         check_range("seed", self.seed, 0)
         check_choice("balance", self.balance, get_args(Balance))
@@ -68,6 +73,7 @@ def fit_linear(
     weights: Sequence[float] | None = None,
     level: float | None = None,
     channel: int | None = None,
+    speakers: Speakers | None = None,
     **settings: Any,
 ) -> LinearModel:
     """Learn the complete linear code under which the sound is most likely.
@@ -77,6 +83,7 @@ def fit_linear(
         weights: Makes each item of the list `audio` an ensemble, with this share of the segments.
         level: As for `FrontEnd.segments`.
         channel: As for `FrontEnd.segments`.
+        speakers: As for `FrontEnd.segments`.
         **settings: Any field of `LinearSettings`, such as `q`, `window_ms` or `seed`.
     """
     chosen = LinearSettings(**settings)
@@ -84,7 +91,10 @@ def fit_linear(
         audio, weights = [audio], [1.0]
     if not isinstance(audio, list) or len(audio) != len(weights):
         raise InputError(f"{len(weights)} weights need a list of {len(weights)} ensembles")
-    ensembles = [chosen.front_end().open(item, level=level, channel=channel) for item in audio]
+    ensembles = [
+        chosen.front_end().open(item, level=level, channel=channel, speakers=speakers)
+        for item in audio
+    ]
     return fit_linear_corpus(chosen.draw(list(zip(ensembles, weights, strict=True))), chosen)
 
 

@@ -67,7 +67,7 @@ def first_model(
 
 
 def _principal_scales(u: np.ndarray, random_B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """B and the offset from the principal components of log |u|, as if v had a Laplace's variance."""
+    """B and the offset from the principal components of log |u|, for a v of variance 2."""
     log_size = np.log(np.abs(u) + 1e-12)
     centred = log_size - log_size.mean(axis=0)
     variances, directions = np.linalg.eigh(centred.T @ centred / len(u))

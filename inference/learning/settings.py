@@ -5,6 +5,8 @@ from typing import Any, Literal, get_args, get_type_hints
 
 from ...models import FittedModel
 from ...sound import Audio, InputError, Segments
+from ...sound.frontend import CONTEXT_BANDS, CONTEXT_FRAMES
+from ...sound.memory import check_memory
 from ..arguments import check_choice, check_range
 from ..coding.starts import parse_start
 from ..coding.tuned import Method
@@ -16,6 +18,8 @@ MOST_SPARSE = 4096
 MOST_DENSITY = 1024
 MOST_POOL_NUMBERS = 2**28
 MOST_BATCH_NUMBERS = 2**21
+COPIES = 4
+"""How many copies of the segments a fit holds at its peak."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +82,9 @@ class Settings:
         check_range("the window, in samples,", self.window_ms * self.rate / 1000, 4, MOST_LAGS)
         check_range("n_sparse", self.sparse_size, 1, MOST_SPARSE)
         check_range("n_density", self.n_density, 0, MOST_DENSITY)
-        check_range(
-            "n_segments", self.n_segments, 100, MOST_POOL_NUMBERS // (2 * self.window + 288)
-        )
+        row = self.window + CONTEXT_FRAMES * CONTEXT_BANDS
+        check_range("n_segments", self.n_segments, 100, MOST_POOL_NUMBERS // (row + self.window))
+        check_memory(f"{self.n_segments:,} segments", COPIES * 4 * row * self.n_segments)
         widest = max(self.sparse_size, self.window)
         check_range("batch_size", self.batch_size, 1, MOST_BATCH_NUMBERS // widest)
         check_range("segments_per_prior", self.segments_per_prior, 1)

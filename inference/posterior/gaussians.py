@@ -106,7 +106,7 @@ def fit_prior(joint: Joint) -> Gaussian:
 
 
 def regression(joint: Joint, prior: Gaussian, log_scales: Array) -> Gaussian:
-    """The v that best gives each row of `log_scales`, were the layer linear and they of unit error."""
+    """The v that best gives each row of `log_scales`, were the layer linear."""
     at_mean, jacobian = joint.linearise(prior.mean)
     axes = inverse_root(jacobian.T @ jacobian + prior.precision)
     return Gaussian(prior.mean + (log_scales - at_mean) @ jacobian @ axes.T @ axes, axes)

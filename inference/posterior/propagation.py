@@ -1,9 +1,9 @@
 """A Gaussian approximation to the posterior of one noisy segment, by expectation propagation.
 
 Each prior is stood in for by a Gaussian site. Given those and λ, u integrates out exactly, and v
-follows by Fisher scoring through the layer's Jacobian. It serves any layer and priors, and underlies
-the samplers' coordinates, denoising, and learning by marginal likelihood. Call it under
-`double_precision`: speech spans too many decades for float32.
+follows by Fisher scoring through the layer's Jacobian. It serves any layer and priors, and
+underlies the samplers' coordinates, denoising, and learning by marginal likelihood. Call it
+under `double_precision`: speech spans too many decades for float32.
 """
 
 from typing import Any, NamedTuple

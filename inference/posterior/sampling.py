@@ -54,7 +54,7 @@ def sample_posterior(
     seed: int = 0,
     progress: bool = True,
 ) -> xr.DataTree:
-    """Draw u and the layer's latents for each segment, under any model. Segments are separate problems.
+    """Draw u and the layer's latents for each segment. Segments are separate problems.
 
     Args:
         model: The fitted model.

@@ -34,7 +34,7 @@ class Factor(NamedTuple):
     variance: Array
 
     def tilted(self, nodes: int = NODES) -> tuple[Array, Array]:
-        """Points and log weights that integrate the marginal, with the prior in its site's place."""
+        """Points and log weights that integrate the marginal, with the prior for its site."""
         steps, log_weights = _quadrature(nodes)
         points = self.mean + jnp.sqrt(self.variance) * steps
         return points, log_weights + self.prior.log_prob(points) - self.site.log_prob(points)

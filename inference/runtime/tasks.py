@@ -7,13 +7,28 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import joblib
+from joblib.parallel import LokyBackend, MultiprocessingBackend, ThreadingBackend
 from tqdm import tqdm
 
+from ...sound.memory import check_memory
 from .threads import one_blas_thread
+
+WORKER_BYTES = 2**23
+"""A thread's stack. joblib starts every worker, however few the tasks."""
 
 # How many tasks of each run are under way in this process.
 _running: Counter[uuid.UUID] = Counter()
 _changed = threading.Condition()
+
+
+def check_jobs(n_tasks: int, task_bytes: float) -> None:
+    """Check joblib's configured number of jobs, unless they run on a cluster."""
+    backend, _ = joblib.parallel.get_active_backend()
+    if isinstance(backend, ThreadingBackend | LokyBackend | MultiprocessingBackend):
+        jobs = joblib.effective_n_jobs(None)
+        check_memory(
+            f"{jobs:,} jobs at once", min(jobs, n_tasks) * task_bytes + jobs * WORKER_BYTES
+        )
 
 
 @one_blas_thread()
