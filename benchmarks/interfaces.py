@@ -137,7 +137,7 @@ def profile(speech: Path) -> Iterator[list[str]]:
     """Where `encode` spends its time, and what v's matrix products alone would take."""
     model = load_pretrained()
     segments = draw(model, speech, 4096)
-    given, rng = (model.weights, model.priors, segments.x), np.random.default_rng(0)
+    given, rng = (model.joint, segments.x), np.random.default_rng(0)
     start, codes = initial_v(model, segments, "gist", rng), inference.encode(model, segments)
     steps = int(codes.steps_v.min())
 

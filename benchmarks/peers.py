@@ -26,13 +26,11 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 
 from denscomp.analysis.checks.diagnosis import quiet_to_loud
 from denscomp.inference import encode, initial_values, sample_posterior
-from denscomp.inference.coding.flat import PRIORS, THRESHOLD, flat_weights
+from denscomp.inference.coding.flat import PRIORS, THRESHOLD, flat_joint
 from denscomp.inference.coding.optima import first_u, solve_u, solve_v
 from denscomp.inference.coding.stages import (
     density_energy,
-    density_stage,
     sparse_energy,
-    sparse_stage,
 )
 from denscomp.inference.learning.basis import BasisLearning
 from denscomp.inference.posterior.diagnostics import ess_and_r_hat
@@ -57,7 +55,7 @@ def row(work: str, peer: str, unit: str, ours: float, theirs: float, notes: str)
 
 def encoding(model: FittedModel, train: Segments, test: Segments) -> list[str]:
     codes, first = timed(lambda: encode(model, test))
-    v, given = codes.v.values, (model.weights, model.priors, test.x)
+    v, given = codes.v.values, (model.joint, test.x)
     scales = np.exp(model.offset + v @ model.B.T)
     x, A, weights = (np.asfortranarray(a, float) for a in (test.x.T, model.A, 1 / scales.T))
     options = {"lambda1": float(model.priors.noise.scale) ** 2, "mode": 2, "numThreads": CORES}
@@ -86,10 +84,13 @@ def calibrated(model: FittedModel, train: Segments, test: Segments) -> list[str]
 def autodelta(
     model: FittedModel, site: str, steps: int, rate: float, beta: float, data: tuple, start: Any
 ) -> Any:
-    stage = (density_stage if site == "v" else sparse_stage)(model.weights, model.priors, *data)
+    x, *v = data
+    given = {"u": x @ model.A} if site == "v" else {"v": v[0]}
+    hidden = ["B", "x"] if site == "v" else ["B", "v"]
+    stage = handlers.block(handlers.condition(partial(model, x), given), hide=hidden)
     adam = optax.adam(lambda step: rate * (1 - step / steps) ** 2 + 1e-5, b1=beta, b2=beta + 0.09)
-    guide = AutoDelta(stage.model, init_loc_fn=init_to_value(values={site: start}))
-    svi = SVI(stage.model, guide, adam, Trace_ELBO())
+    guide = AutoDelta(stage, init_loc_fn=init_to_value(values={site: start}))
+    svi = SVI(stage, guide, adam, Trace_ELBO())
     state = jax.lax.fori_loop(0, steps, lambda _, s: svi.update(s)[0], svi.init(jax.random.key(0)))
     return guide.median(svi.get_params(state))[site]
 
@@ -100,12 +101,8 @@ def stock(model: FittedModel, site: str, train: Segments, test: Segments) -> tup
     def prepare(segments: Segments) -> tuple[Callable, Callable]:
         codes, x = encode(model, segments), segments.x
         data = (x,) if site == "v" else (x, codes.v.values)
-        start = (
-            initial_values(model, segments)["v"] if site == "v" else first_u(model.weights, *data)
-        )
-        energy = partial(
-            density_energy if site == "v" else sparse_energy, model.weights, model.priors, *data
-        )
+        start = initial_values(model, segments)["v"] if site == "v" else first_u(model.joint, *data)
+        energy = partial(density_energy if site == "v" else sparse_energy, model.joint, *data)
         best = energy(codes[site].values)
         return (
             lambda *tuning: autodelta(model, site, *tuning, data, start).block_until_ready(),
@@ -125,7 +122,7 @@ def stock(model: FittedModel, site: str, train: Segments, test: Segments) -> tup
 
 def v_alone(model: FittedModel, train: Segments, test: Segments) -> list[str]:
     """The peer is handed the gist start, which `encode` has to work out."""
-    given = model.weights, model.priors, test.x, initial_values(model, test)["v"]
+    given = model.joint, test.x, initial_values(model, test)["v"]
     (_, ours, _), (_, solving, _) = warm(
         lambda: encode(model, test, sparse=False), lambda: solve_v(*given)
     )
@@ -164,7 +161,7 @@ def learning(model: FittedModel, train: Segments, test: Segments) -> list[str]:
 
     def objective(A: np.ndarray) -> float:
         A = (A / np.linalg.norm(A, axis=0)).astype("f4")
-        u = solve_u(flat_weights(A), PRIORS, held, held[:, :0]).code
+        u = solve_u(flat_joint(A), held, held[:, :0]).code
         return float((((held - u @ A.T) ** 2).sum(1) / 2 + THRESHOLD * np.abs(u).sum(1)).mean())
 
     peers = {}

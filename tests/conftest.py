@@ -62,6 +62,22 @@ def small(small_settings):
 
 
 @pytest.fixture(scope="session")
+def small_corpus(small):
+    """Segments of the sample to learn from, and others of the same speakers to hold out."""
+    recordings = small.front_end.open(sample_folder())
+    held_out = recordings[::5]
+    train = [recording for index, recording in enumerate(recordings) if index % 5]
+    parts = small.front_end.draw(train, 20_000), small.front_end.draw(held_out, 512)
+    return [part[~part.silent] for part in parts]
+
+
+@pytest.fixture(scope="session")
+def small_complete(small_corpus):
+    train, held_out = small_corpus
+    return fit(train, held_out=held_out, complete=True, n_density=5, progress=False)
+
+
+@pytest.fixture(scope="session")
 def as_segments():
     """Segments at 8 kHz whose waveforms are the rows of a matrix."""
 

@@ -16,10 +16,7 @@ from denscomp.analysis.checks.baselines import fit_mixture, fit_scale_mixture
 from denscomp.analysis.checks.comparison import rank, snr_db
 from denscomp.analysis.measures.uncertainty import clustered_standard_error
 from denscomp.inference import Settings, denoise, encode, fit
-from denscomp.inference.learning.by_marginal_likelihood import Parameters, evidence_gradient
 from denscomp.inference.learning.corpus import load_corpus
-from denscomp.inference.posterior import approximation
-from denscomp.inference.runtime.compilation import double_precision
 from denscomp.models import load_pretrained
 from denscomp.sound import InputError, sample_folder
 
@@ -40,25 +37,6 @@ def make_world(made_up, as_segments, spanned=12):
     model = made_up(A / np.linalg.norm(A, axis=0), B, np.full(16, -0.7))
     x = Predictive(model, num_samples=1)(jax.random.key(0), n_segments=4000)["x"][0]
     return model, as_segments(np.asarray(x))
-
-
-def test_the_em_gradient_is_that_of_the_gaussian_marginal(made_up, rng):
-    model = made_up(rng.normal(size=(4, 6)), np.zeros((6, 0))).with_priors(u=dist.Normal())
-    x, point = rng.normal(size=4), Parameters(*model.weights, np.float32(0.5))
-
-    def ours(point, x):
-        segment = approximation.Segment(x, 0.0, jax.numpy.exp(point.log_noise_gain))
-        return evidence_gradient(point, *approximation.solve(point.weights, model.priors, segment))
-
-    def exact(point, x):
-        scaled = point.A * jax.numpy.exp(point.offset)
-        noise = 0.01 * jax.numpy.exp(2 * point.log_noise_gain) * np.eye(4)
-        return dist.MultivariateNormal(np.zeros(4), scaled @ scaled.T + noise).log_prob(x)
-
-    for found, expected in zip(
-        *(double_precision(f)(point, x) for f in (ours, jax.grad(exact))), strict=True
-    ):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_marginal_learning_finds_the_offset_the_noise_and_the_size_of_B(made_up, as_segments):

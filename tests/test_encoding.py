@@ -113,9 +113,7 @@ def test_u_is_optimal_under_any_dictionary(made_up, seed, likeness, loudness):
         np.float32(loudness * rng.normal(size=(4, 40)) @ A.T),
         np.float32(rng.normal(size=(4, 2))),
     )
-    for row, v_row, u in zip(
-        x, v, optima.solve_u(model.weights, model.priors, x, v).code, strict=True
-    ):
+    for row, v_row, u in zip(x, v, optima.solve_u(model.joint, x, v).code, strict=True):
         best, gap, _ = interior_point.solve_lasso(
             model.A / np.float64(0.1), row / np.float64(0.1), np.exp(model.B @ v_row), 1e-3
         )
@@ -124,7 +122,7 @@ def test_u_is_optimal_under_any_dictionary(made_up, seed, likeness, loudness):
 
 
 def test_the_interior_point_finishes_what_the_active_set_cannot(pretrained, spread, monkeypatch):
-    given = pretrained.weights, pretrained.priors, spread.x[:7]
+    given = pretrained.joint, spread.x[:7]
     usual = encode(pretrained, spread[:7])
     monkeypatch.setattr(active_set, "find_moves", lambda *arguments: (0, 0))
     u = encode(pretrained, spread[:7]).u.values
@@ -135,7 +133,7 @@ def test_the_interior_point_finishes_what_the_active_set_cannot(pretrained, spre
 
 def test_autodelta_and_the_tuned_path_agree(pretrained, spread):
     tuned, svi = (encode(pretrained, spread[:7], method=method) for method in ("auto", "svi"))
-    given = pretrained.weights, pretrained.priors, spread.x[:7]
+    given = pretrained.joint, spread.x[:7]
     best_u = optima.solve_u(*given, svi.v.values).code
     assert svi.converged.all()
     np.testing.assert_allclose(
@@ -177,7 +175,7 @@ def test_the_tuned_path_follows_scales_offsets_and_coloured_noise(small, sentenc
 def test_under_smooth_priors_no_outside_optimiser_improves_the_code(small, sentence, priors):
     model = small.with_priors(**priors)
     segments = model.segments(sentence)[[300, 700]]
-    codes, given = encode(model, segments), (model.weights, model.priors, segments.x)
+    codes, given = encode(model, segments), (model.joint, segments.x)
     assert codes.converged.all()
     v = codes.v.values
     for energy, code in (
@@ -250,7 +248,7 @@ def test_every_start_reaches_the_same_v(pretrained, speech, init):
     first, second = (
         encode(pretrained, speech, init=start, sparse=False) for start in ("gist", init)
     )
-    given = pretrained.weights, pretrained.priors, speech.x
+    given = pretrained.joint, speech.x
     np.testing.assert_allclose(
         density_energy(*given, first.v.values), density_energy(*given, second.v.values), atol=0.01
     )
@@ -261,9 +259,7 @@ def test_the_gist_start_beats_zero_and_a_shuffled_gist(request, name, sentence):
     model = request.getfixturevalue(name)
     segments = model.segments(sentence)
     gist, *controls = (
-        density_energy(
-            model.weights, model.priors, segments.x, initial_values(model, segments, init)["v"]
-        ).mean()
+        density_energy(model.joint, segments.x, initial_values(model, segments, init)["v"]).mean()
         for init in ("gist", "zero", "shuffled-gist")
     )
     assert gist < min(controls)

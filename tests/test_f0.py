@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 from denscomp.analysis.pitch import hearing
+from denscomp.analysis.pitch import responses as response_module
 from denscomp.analysis.pitch.estimators import tuned_readout, tuned_yin, yin
 from denscomp.analysis.pitch.readout import Estimator, fit_readout, gross_error
 from denscomp.analysis.pitch.responses import (
@@ -133,7 +134,7 @@ def shrunk(model, n_density):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # So little speech.
 def test_the_command_reports_on_a_model_of_another_size(pretrained, tmp_path, monkeypatch):
-    for module in (f0_hearing, f0_responses):
+    for module in (hearing, response_module):
         monkeypatch.setattr(module, "SEGMENTS_PER_F0", 2)
     shrunk(pretrained, 5).save(tmp_path / "small.nc")
     *files, other = sorted((sample_folder() / "m-cards").glob("*.flac"))[:3]

@@ -10,9 +10,8 @@ from typer.testing import CliRunner
 
 from denscomp.analysis.filters.study import study_filters
 from denscomp.cli.filters import filters
-from denscomp.sound import memory
 from denscomp.models.linear_fitted import load_linear
-from denscomp.sound import InputError
+from denscomp.sound import InputError, memory
 
 RATE = 8000
 SMALL = ["--rate=8000", "--window-ms=3", "--steps=600", "--segments=4000"]

@@ -139,7 +139,9 @@ def test_generalized_gaussian_draws_follow_its_density(q):
     [
         ({"v": "laplace"}, "NumPyro distribution"),
         ({"u": dist.HalfNormal()}, "whole real line"),
-        ({"v": dist.Normal(np.zeros(3), 1).to_event(1)}, "single numbers"),
+        ({"u": dist.MultivariateNormal(np.zeros(320), np.eye(320))}, "single numbers"),
+        ({"v": dist.Normal(np.zeros(3), 1).to_event(1)}, r"shape \(3,\)"),
+        ({"v": dist.Laplace().expand([7])}, r"shape \(7,\)"),
         ({"v": dist.Laplace(0, np.ones(7))}, r"shape \(7,\)"),
         ({"noise": dist.MultivariateNormal(np.zeros(3), np.eye(3))}, r"shape \(3,\)"),
     ],

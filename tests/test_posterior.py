@@ -8,6 +8,7 @@ import arviz_stats as azs
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 import scipy.stats
@@ -23,8 +24,8 @@ from denscomp.inference import (
     sample_components,
     sample_posterior,
 )
+from denscomp.inference.posterior.annealing import overcomplete_weights
 from denscomp.inference.posterior.diagnostics import ess_and_r_hat, pareto_k
-from denscomp.inference.posterior.evidence import anneal_segments
 from denscomp.inference.runtime.threads import side_by_side
 from denscomp.sound import InputError
 
@@ -168,6 +169,22 @@ def test_simulation_based_calibration_passes(toy, as_segments, method):
     assert calibration_p(toy, toy, as_segments, method) > 0.01
 
 
+def scaled_by_a_gamma(n_sparse):
+    width = numpyro.sample("width", dist.Gamma(8.0, 8.0))
+    v = numpyro.sample("v", dist.Normal(0, width[:, None]).expand([len(width), 2]).to_event(1))
+    B = numpyro.param("B", np.zeros((n_sparse, 2)))
+    return numpyro.param("offset", np.zeros(n_sparse)) + 2 * jax.numpy.tanh(v @ B.T)
+
+
+@pytest.mark.parametrize("complete", [False, True])
+def test_calibration_holds_for_a_users_layer_and_sees_an_error(toy, as_segments, complete):
+    if complete:
+        toy = replace(toy, A=toy.A[:, :8], B=toy.B[:8], offset=toy.offset[:8], complete=True)
+    own = toy.with_density(scaled_by_a_gamma)
+    assert calibration_p(own, own, as_segments, "auto") > 0.01
+    assert calibration_p(own, replace(own, B=2 * own.B), as_segments, "auto") < 1e-3
+
+
 @pytest.mark.parametrize("method", SAMPLERS)
 def test_calibration_fails_on_a_planted_error(toy, as_segments, method):
     with_c = replace(toy, offset=toy.offset + np.float32(np.log(0.5**0.5)))  # eq. 4's constant c
@@ -176,7 +193,9 @@ def test_calibration_fails_on_a_planted_error(toy, as_segments, method):
 
 def test_forward_and_reverse_annealing_agree(toy):
     truth = simulate(toy, 48)
-    forward, reverse = (anneal_segments(toy, truth["x"], 250, 0, known) for known in (None, truth))
+    forward, reverse = (
+        overcomplete_weights(toy.joint, truth["x"], 250, 0, known) for known in (None, truth)
+    )
     assert abs((reverse - forward).mean()) / (8 * np.log(2)) < 0.02
 
 

@@ -1,6 +1,7 @@
 """The project as it reaches a user: its layers, wheel, notebooks and the examples in its docs."""
 
 import ast
+import graphlib
 import os
 import re
 import shlex
@@ -24,16 +25,36 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_only_those_beneath_it(layer):
-    for path in (ROOT / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == 2:
-                names = [node.module] if node.module else [alias.name for alias in node.names]
-                assert {name.split(".")[0] for name in names} <= set(
-                    LAYERS[: LAYERS.index(layer)]
-                ), path
+def imports():
+    """For each module of the source, as a tuple of names, the modules that it imports."""
+    paths = [path for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
+    modules = {path.relative_to(ROOT).with_suffix("").parts: path for path in paths}
+    graph = {module: set() for module in modules}
+    for module, path in modules.items():
         assert not re.search(r"^\s*(from|import) denscomp", path.read_text(), re.M), path
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = (*module[: -node.level], *(node.module.split(".") if node.module else ()))
+                for alias in node.names:
+                    choices = (*base, alias.name), (*base, alias.name, "__init__"), base
+                    graph[module].add(
+                        next(c for c in (*choices, (*base, "__init__")) if c in modules)
+                    )
+    return graph
+
+
+def test_imports_run_one_way():
+    graph = imports()
+    assert ("inference", "solvers", "lasso") in graph
+    for module, imported in graph.items():
+        assert all(LAYERS.index(other[0]) <= LAYERS.index(module[0]) for other in imported), module
+    graphlib.TopologicalSorter(graph).prepare()  # It raises on a circle.
+
+
+def test_solvers_know_no_model_and_no_file():
+    for module, imported in imports().items():
+        if module[:2] == ("inference", "solvers"):
+            assert {other[1] for other in imported} <= {"solvers", "runtime"}, module
 
 
 def test_the_wheel_holds_all_the_source_and_data_and_runs_elsewhere(tmp_path):
