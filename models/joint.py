@@ -17,7 +17,6 @@ import numpy as np
 import numpyro
 from jaxtyping import Array, ArrayLike, Float
 from numpyro import handlers
-from numpyro.distributions import ExpandedDistribution
 from numpyro.distributions.constraints import Constraint
 
 from .distributions import Mixing
@@ -127,11 +126,16 @@ class Joint:
 
     def __call__(self, x: ArrayLike | None = None, n_segments: int = 1) -> None:
         """The NumPyro model."""
-        priors, location = self.priors, 0.0 if self.v_location is None else self.v_location
-        paper = partial(paper_layer, n_density=self.n_density, prior=priors.v, v_location=location)
-        density = with_params(self.layer.function if self.layer else paper, self.params)
         options: dict[str, Any] = {"complete": self.complete, "n_segments": n_segments}
-        layered_model(density, self.A, x, priors=priors, **options)
+        layered_model(self.density(), self.A, x, priors=self.priors, **options)
+
+    def density(self) -> Callable[[int], Array]:
+        """The density layer, with its weights fixed."""
+        if self.layer:
+            return with_params(self.layer.function, self.params)
+        location = 0.0 if self.v_location is None else self.v_location
+        options = {"n_density": self.n_density, "prior": self.priors.v, "v_location": location}
+        return with_params(partial(paper_layer, **options), self.params)
 
     def projection(self) -> Float[Array, "lag sparse"]:
         """x @ this is the u from which eq. 14 infers v: A⁻¹x for a complete code, or else Aᵀx."""
@@ -139,19 +143,34 @@ class Joint:
 
     def given(self, v: ArrayLike, u: ArrayLike = 1.0, x: ArrayLike = 0.0) -> Terms:
         """The overcomplete model at v, u and x. Compiled code drops the terms that go unused."""
-        placed = place_latents(jnp.asarray(v), self.columns)
-        u = jnp.broadcast_to(u, (len(placed.v), self.A.shape[1]))
-        with _traced(placed, handlers.substitute(data={"u": u})) as sites:
-            replace(self, complete=False)(jnp.broadcast_to(x, (len(u), len(self.A))))
-        samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
-        sparse = sites["u"]["fn"]
-        sparse = sparse.base_dist if isinstance(sparse, ExpandedDistribution) else sparse
-        return Terms(
-            _layer_values(sites),
-            {name: segment_log_density(site) for name, site in samples.items()},
-            placed.log_jacobian,
-            jnp.broadcast_to(sparse.transforms[-1].scale, u.shape),
+        layer = self._run_layer(jnp.asarray(v))
+        u = jnp.broadcast_to(u, layer.scale.shape)
+        with _traced(handlers.substitute(data={"u": u})) as sites:
+            x = jnp.broadcast_to(x, (len(u), len(self.A)))
+            layered_model(lambda _: layer.scale, self.A, x, priors=self.priors)
+        return layer._replace(
+            log_densities=layer.log_densities | {n: segment_log_density(sites[n]) for n in "ux"},
+            scale=sites["u"]["fn"].transforms[-1].scale,
         )
+
+    def _run_layer(self, v: Array) -> Terms:
+        """The layer's own terms, with the log λ that it returns for the scale.
+
+        A layer always runs in float32. JAX confuses the two precisions of a constant that it has
+        met in both, and a user's code may hold any.
+        """
+        single, placed_v = jax.tree.map(lambda array: jnp.asarray(array, jnp.float32), (self, v))
+        with jax.enable_x64(False):
+            with _traced(placed := place_latents(placed_v, self.columns)) as sites:  # noqa: SIM117
+                with numpyro.plate("segment", len(v)):
+                    log_scale = single.density()(self.A.shape[1])
+            terms = Terms(
+                _layer_values(sites, len(v)),
+                {name: segment_log_density(sites[name]) for name in self.columns},
+                placed.log_jacobian,
+                jnp.broadcast_to(log_scale, (len(v), self.A.shape[1])),
+            )
+        return jax.tree.map(lambda array: array.astype(v.dtype), terms)
 
     def scale(self, v: ArrayLike) -> Float[Array, "segment sparse"]:
         """λ."""
@@ -183,7 +202,9 @@ class Joint:
         joined = jnp.hstack(
             [jnp.zeros((count, 0)), *(unconstrained(sites[n]) for n in self.columns)]
         )
-        return _layer_values(sites) | {n: sites[n]["value"] for n in "ux"} | {"joined": joined}
+        return (
+            _layer_values(sites, count) | {n: sites[n]["value"] for n in "ux"} | {"joined": joined}
+        )
 
 
 @contextmanager
@@ -198,9 +219,8 @@ def _traced(*inner: Any) -> Iterator[dict[str, dict]]:
         yield sites
 
 
-def _layer_values(sites: dict[str, dict]) -> dict[str, Array]:
+def _layer_values(sites: dict[str, dict], count: int) -> dict[str, Array]:
     """The sites that the layer names, less any deterministic one that all segments share."""
-    count = len(sites["x"]["value"])
     return {
         name: jnp.moveaxis(site["value"], segment_axis(site), 0)
         for name, site in sites.items()

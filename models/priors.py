@@ -1,5 +1,6 @@
 """The model's four priors, and the checks that they pass."""
 
+import copy
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -93,7 +94,11 @@ class Priors:
             if is_known(prior)
             for key in FAMILIES[family_of(prior)][1]
         }
-        return params, tuple(family_of(p) if is_known(p) else p for _, p in self.items())
+        return params, self._families
+
+    @cached_property
+    def _families(self) -> tuple:
+        return tuple(family_of(p) if is_known(p) else _in_float32(p) for _, p in self.items())
 
     @classmethod
     def join(cls, params: dict[str, Any], families: tuple) -> Self:
@@ -132,6 +137,18 @@ class Priors:
 def log_density_at(prior: dist.Distribution, value: float) -> np.ndarray:
     with jax.ensure_compile_time_eval():
         return np.asarray(prior.log_prob(np.full(prior.event_shape, value, np.float32)))
+
+
+def _in_float32(item: Any) -> Any:
+    """A copy that may be traced in both precisions, which JAX confuses for a float64 constant."""
+    if isinstance(item, dist.Distribution | dist.transforms.Transform):
+        twin = copy.copy(item)
+        vars(twin).update({name: _in_float32(value) for name, value in vars(item).items()})
+        return twin
+    if type(item) in (list, tuple):
+        return type(item)(map(_in_float32, item))
+    is_double = isinstance(item, np.ndarray | jax.Array) and item.dtype == np.float64
+    return np.asarray(item, np.float32) if is_double else item
 
 
 def _has_moments(prior: dist.Distribution) -> bool:

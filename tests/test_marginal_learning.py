@@ -184,7 +184,7 @@ def test_a_linear_model_is_one_of_the_family(small_complete, sentence):
 
 def test_a_longer_fit_is_never_worse(small_complete, small_corpus):
     train, held_out = small_corpus
-    start = replace(small_complete, B=0.5 * small_complete.B)
+    start = replace(small_complete, B=small_complete.B * np.float32([1, 0, 0, 0.1, 0.1]))
     fits = [
         fit(train, start=start, held_out=held_out, marginal_steps=steps, progress=False)
         for steps in (300, 900, 100_000)
@@ -211,7 +211,7 @@ def test_a_round_that_diverges_is_never_kept(small_complete, small_corpus, monke
         return learner, memory, mean
 
     monkeypatch.setattr(CompleteSteps, "advance", spoil_the_first)
-    start = replace(small_complete, B=0.5 * small_complete.B)
+    start = replace(small_complete, B=small_complete.B * np.float32([1, 0, 0, 0.1, 0.1]))
     model = fit(small_corpus[0], start=start, marginal_steps=600, progress=False)
     first, spoiled, last = model.history["marginal_likelihood"].values
     assert spoiled == first > last + 0.5

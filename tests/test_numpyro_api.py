@@ -72,7 +72,7 @@ def test_a_users_own_constants_may_be_double(x64, small, speech):
         tilt, shares = jnp.linspace(0, 1, 40), dist.Categorical(probs=jnp.array([0.8, 0.2]))
         mixture = dist.MixtureSameFamily(shares, dist.Normal(0, np.array([0.3, 2])))
         own = small.with_density(lambda n: paper_layer(n, 5) + numpyro.param("a", 0.1) * tilt)
-        models = own, small.with_priors(v=mixture)
+        models = own, small.with_priors(v=mixture), small.with_priors(u=mixture)
         return [tool(model, speech).v for model in models for tool in (encode, denoise)]
 
     np.testing.assert_allclose(x64(run), run(), atol=0.02)
@@ -141,7 +141,7 @@ def test_convergence_serves_every_result(small, small_corpus, speech):
     tree = sample_posterior(small, speech, omit="posterior_predictive", **SHORT)
     assert "posterior_predictive" not in tree.children
     xr.testing.assert_allclose(
-        convergence(tree.sel(segment=1)).ess, convergence(tree).ess.isel(segment=1, drop=True)
+        convergence(tree.sel(segment=1)).ess, convergence(tree).ess.sel(segment=1)
     )
     assert convergence(tree.sel(chain=0)).r_hat.isnull().all()
     with pytest.raises(InputError, match="needs a result"):

@@ -17,6 +17,7 @@ from numpyro.infer import Predictive
 from scipy.special import expit, logsumexp
 
 from denscomp import analysis
+from denscomp.analysis.checks.baselines import GaussianMixture
 from denscomp.inference import (
     convergence,
     denoise,
@@ -132,7 +133,8 @@ def test_evidence_matches_and_compare_ranks_by_it(case):
     scored = log_marginal_likelihood(model, copies, progress=False).log_likelihood
     assert abs(scored.mean() - exact["evidence"]) < 4 * scored.std() / 4 + 1e-3
     assert scored.std() < 0.15
-    table = analysis.compare({"own": model}, copies, progress=False)
+    white = {"Gaussian": GaussianMixture(np.eye(12), np.zeros(1), np.eye(12)[None])}
+    table = analysis.compare({"own": model}, copies, baselines=white, progress=False)
     over_gaussian = exact["evidence"] - scipy.stats.norm.logpdf(segments.x).sum()
     assert 12 * np.log(2) * table.bits.sel(model="own") == pytest.approx(over_gaussian, abs=0.1)
 
@@ -156,7 +158,7 @@ def test_draws_and_plots_follow_the_layer(case):
     jacobian = model.params["W"] * expit(1) / np.logaddexp(0, 1)
     np.testing.assert_allclose(analysis.density_components(model), jacobian, atol=1e-3)
     assert len(analysis.plot_density_components(model, [0, 1]).axes) == 3
-    power = [analysis.draw_sound(model, 0, value, seconds=4, level=1).var() for value in (0, 6)]
+    power = [analysis.draw_sound(model, 0, value, seconds=40, level=1).var() for value in (0, 6)]
     expected = [scales(model, np.array([v, 0])) ** 2 @ (model.A**2).sum(0) for v in (0, 6)]
     assert power[1] / power[0] == pytest.approx(expected[1] / expected[0], rel=0.3)
 

@@ -27,7 +27,7 @@ from .parameters import Free, Learner
 from .settings import Settings
 from .trainer import Trainer
 
-LEAST_GAIN = 3e-4
+LEAST_GAIN = 4e-4
 """In nats a sample. A round that gains less cuts the rate."""
 RATE_CUT = 0.4
 MOST_CUTS = 3

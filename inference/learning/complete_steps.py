@@ -20,21 +20,26 @@ from scipy.special import logsumexp
 
 from ...models.joint import Joint
 from ..posterior import annealing, chains, complete, gaussians, hmc
+from ..posterior.gaussians import Gaussian
 from ..runtime.batches import in_batches
 from ..runtime.compilation import compiled
 from . import parameters
 from .by_map import unit_columns
-from .parameters import Free, Learner, Parameters
+from .parameters import Free, Learner, Parameters, Rates
 
 BATCH = 512
 STEPS_PER_CALL = 50
-LEAPFROGS = 8
-FIRST_STEP = 0.25  # With those leapfrogs, a quarter of an orbit, which forgets its start.
+LEAPFROGS = 7
+# A chain that lags behind the weights only slows them, but one that overshoots drives them away.
+# So a path stops short of a quarter of an orbit, and the control variate acts only in part.
+LARGEST_STEP = 1.4 / LEAPFROGS
+CONTROL_SHARE = 0.9
 ACCEPTANCE = 0.75
-BURN_IN_MOVES = 2
-RATE = 0.01
+BURN_IN_MOVES = 3
+RATES = Rates(layer=0.015, priors=0.01)
 RATE_OF_A = 0.15
 MEMORY_STEPS = 10
+MEMORY_STEPS_OF_A = 30  # Longer, since its information has heavy tails.
 LEAST_CURVATURE = 0.2
 """A rotation of two Gaussian sources of equal scale has none, and would take a boundless step."""
 LARGEST_CHANGE = 0.1
@@ -48,6 +53,7 @@ class Tuning(NamedTuple):
     """What all chains share. Tuning each by its own history would bias it."""
 
     curvature: Any  # The mean over segments, which serves as the mass matrix.
+    coupling: Any  # The mean product of the gradients in v and in log λ.
     step_size: Any
 
 
@@ -65,7 +71,7 @@ class CompleteSteps:
     def begin(self) -> tuple[np.ndarray, Tuning]:
         prior, numbers = gaussians.fit_prior(self.joint), np.arange(len(self.x))
         v = in_batches(partial(_burn_in, self.joint, prior), self.x, numbers, size=BATCH)
-        return v, Tuning(np.asarray(_first_curvature(self.joint, prior)), np.float32(FIRST_STEP))
+        return v, jax.device_get(_first_tuning(self.joint, prior))
 
     def advance(
         self, learner: Learner, memory: Any, rate: float, count: int, rng: np.random.Generator
@@ -95,36 +101,50 @@ def relative_gradient(A: Array, u: Array, score: Array) -> Array:
 
 
 @compiled()
-def _first_curvature(joint: Joint, prior: gaussians.Gaussian) -> Array:
-    return complete.guess(joint, prior, jnp.ones(len(joint.A))).precision
+def _first_tuning(joint: Joint, prior: Gaussian) -> Tuning:
+    curvature = complete.guess(joint, prior, jnp.ones(len(joint.A))).precision
+    return Tuning(curvature, jnp.zeros((len(curvature), len(joint.A))), jnp.float32(LARGEST_STEP))
 
 
 @compiled()
-def _burn_in(joint: Joint, prior: gaussians.Gaussian, x: Array, numbers: Array) -> Array:
+def _burn_in(joint: Joint, prior: Gaussian, x: Array, numbers: Array) -> Array:
     u, key = x @ joint.projection(), jax.random.key(numbers[0])
     v, axes = complete.guess(joint, prior, u)
 
     def move(index: Array, v: Array) -> Array:
-        return _move(joint, u, v, axes, FIRST_STEP, jax.random.fold_in(key, index))[0]
+        return _move(joint, u, Gaussian(v, axes), LARGEST_STEP, jax.random.fold_in(key, index))[0]
 
     return jax.lax.fori_loop(0, BURN_IN_MOVES, move, v + jax.random.normal(key, v.shape) @ axes)
 
 
 def _move(
-    joint: Joint, u: Array, v: Array, axes: Array, step_size: ArrayLike, key: Array
+    joint: Joint, u: Array, frame: Gaussian, step_size: ArrayLike, key: Array
 ) -> tuple[Array, hmc.Move]:
+    """One move from each row of the frame's mean."""
+
     def log_density(z: Array) -> Array:
-        return joint.log_density(v + z @ axes, u)
+        return joint.log_density(frame.mean + z @ frame.axes, u)
 
-    here = hmc.evaluate(log_density, jnp.zeros_like(v))
-    size = step_size * _settledness(here)[:, None]
+    here = hmc.evaluate(log_density, jnp.zeros_like(frame.mean))
+    size = step_size * _settledness(here.slope)[:, None]
     move = hmc.move(log_density, here, size, LEAPFROGS, key, most_force=chains.MOST_FORCE)
-    return v + move.point.position @ axes, move
+    return frame.mean + move.point.position @ frame.axes, move
 
 
-def _settledness(point: hmc.Point) -> Array:
+def _control(joint: Joint, frame: Gaussian, slope: Array, coupling: Array, key: Array) -> Array:
+    """For each row, a term whose mean over its posterior is zero by Stein's identity.
+
+    Its gradient in the weights follows the part of theirs that moving v would undo. Left in, that
+    part would multiply the slightest lag of the chains by how well the data determine v.
+    """
+    weights, probe = frame.axes @ coupling, jax.random.rademacher(key, slope.shape, slope.dtype)
+    value, change = jax.jvp(lambda v: jnp.log(joint.scale(v)), (frame.mean,), (probe @ frame.axes,))
+    return (slope @ weights * value + probe @ weights * change).sum(axis=1)
+
+
+def _settledness(slope: Array) -> Array:
     """1, but for a chain on a slope so steep that it has yet to find its posterior."""
-    excess = (point.slope**2).sum(axis=1) / (USUAL_SLOPE * (point.position.shape[1] + 2))
+    excess = (slope**2).sum(axis=1) / (USUAL_SLOPE * (slope.shape[1] + 2))
     return jnp.maximum(excess, 1) ** -0.5
 
 
@@ -134,7 +154,7 @@ def _advance(
     joint: Joint,
     learner: Learner,
     tuning: Tuning,
-    rate: ArrayLike,
+    rate: Array,
     count: ArrayLike,
     seed: ArrayLike,
     x: Array,
@@ -145,25 +165,28 @@ def _advance(
     def step(index: Array, carry: tuple) -> tuple:
         learner, tuning, v, total = carry
         now = parameters.constrained(joint, learner.parameters)
-        u, root = x[index] @ now.projection(), jnp.linalg.cholesky(tuning.curvature)
-        axes = solve_triangular(root, jnp.eye(len(root)), lower=True)
-        key = jax.random.fold_in(jax.random.key(seed), index)
-        moved, move = _move(now, u, v[index], axes, tuning.step_size, key)
-        weight = _settledness(move.point)
-        slope = weight[:, None] * move.point.slope @ root.T
-        tuning = Tuning(
-            optax.incremental_update(slope.T @ slope / BATCH, tuning.curvature, 1 / MEMORY_STEPS),
-            jnp.minimum(tuning.step_size * jnp.exp((move.chance.mean() - ACCEPTANCE) / 2), 1),
-        )
+        u, axes = x[index] @ now.projection(), gaussians.inverse_root(tuning.curvature)
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), index))
+        moved, move = _move(now, u, Gaussian(v[index], axes), tuning.step_size, keys[0])
+        weight, slope = _settledness(move.point.slope), move.point.slope
 
         def log_density(values: Parameters, u: Array) -> Array:
-            return weight @ parameters.constrained(joint, values).log_density(moved, u)
+            model = parameters.constrained(joint, values)
+            control = _control(model, Gaussian(moved, axes), slope, tuning.coupling, keys[1])
+            return weight @ (model.log_density(moved, u) - CONTROL_SHARE * control)
 
         gradient, score = jax.grad(log_density, (0, 1))(learner.parameters, u)
-        share = rate * parameters.warmed(learner)
+        in_v = weight[:, None] * solve_triangular(axes, slope.T, lower=True).T
+        products = in_v.T @ in_v / BATCH, in_v.T @ (-u * score - weight[:, None]) / BATCH
+        step_size = tuning.step_size * jnp.exp((move.chance.mean() - ACCEPTANCE) / 2)
+        means = optax.incremental_update(products, tuning[:2], 1 / MEMORY_STEPS)
+        tuning = Tuning(*means, jnp.minimum(step_size, LARGEST_STEP))
+        # Noise in A leaks loud sources into quiet ones, which shrinks B. So its rate falls the
+        # faster, and the layer's stays high enough to make up for that.
+        share = parameters.warmed(learner)
         if free.A:
-            learner = _step_A(learner, u, score, RATE_OF_A * share)
-        learner = parameters.step(learner, gradient, RATE * share)
+            learner = _step_A(learner, u, score, RATE_OF_A * share * rate**1.5)
+        learner = parameters.step(learner, gradient, RATES, share * rate**0.5)
         total = jax.tree.map(jnp.add, total, learner.parameters)
         return learner, tuning, v.at[index].set(moved), total
 
@@ -174,7 +197,7 @@ def _advance(
 def _step_A(learner: Learner, u: Array, score: Array, rate: Array) -> Learner:
     """Fisher scoring on each pair of sources, whose information is [[Iᵢⱼ, 1], [1, Iⱼᵢ]]."""
     A = learner.parameters.A
-    learner = parameters.remember(learner, (score**2).T @ u**2 / len(u), MEMORY_STEPS)
+    learner = parameters.remember(learner, (score**2).T @ u**2 / len(u), MEMORY_STEPS_OF_A)
     gradient, own = relative_gradient(A, u, score), learner.information
     own *= jnp.maximum((1 + LEAST_CURVATURE) / jnp.sqrt(own * own.T), 1)
     change = rate * (own.T * gradient - gradient.T) / (own * own.T - 1)

@@ -37,7 +37,7 @@ def learn_basis(
     start = np.linalg.qr(np.random.default_rng(seed).standard_normal((size, size)))[0]
     log_q = np.log(np.broadcast_to(1.0 if q is None else q, size))
     rate_of_q = RATE_OF_Q if q is None else 0.0
-    W = _ascend(x @ balancing, jnp.asarray(start), log_q, rate_of_q, steps, jax.random.key(seed))
+    W = _ascend(x @ balancing, start, log_q, rate_of_q, steps, jax.random.key(seed))
     W = np.asarray(W, float) @ balancing
     return (np.linalg.inv(W) * np.linalg.norm(W, axis=1)).astype(np.float32)
 

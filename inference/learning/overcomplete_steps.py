@@ -19,19 +19,22 @@ from ..posterior import gaussians, propagation
 from ..posterior.gaussians import Gaussian
 from ..posterior.hmc import log_normal
 from ..posterior.propagation import Segment
+from ..posterior.sites import is_own_site
 from ..runtime.batches import in_batches
 from ..runtime.compilation import compiled, double_precision
 from ..runtime.threads import side_by_side
 from . import parameters
 from .by_map import unit_columns
-from .parameters import Free, Learner, Parameters
+from .parameters import Free, Learner, Parameters, Rates
 
 BATCH = 64
 PART = 16
 ITERATIONS = 4
 NODES = 64
 """Twice as many as the sites take, because a cusp between two nodes would bias a learned scale."""
-RATE = 0.01
+LARGEST_MISS = 2.0
+"""In log λ. A correction to first order means nothing further out."""
+RATES = Rates(layer=0.01, priors=0.04)  # The noise may start decades from its optimum.
 RATE_OF_A = 0.04
 MEMORY_STEPS = 50
 LEAST_INFORMATION = 0.3
@@ -82,32 +85,35 @@ def evidence_gradient(
     out too small. The first pair finds the mean of v, and the second gives the gradient.
     """
     now, segment = parameters.constrained(joint, values), Segment(x)
-    state, _, curvature = propagation.solve(now, prior, segment, ITERATIONS)
+    state, _, curvature = propagation.solve(now, prior, segment, _iterations(joint))
 
     def visit(posterior: Gaussian, z: Array) -> tuple[Gaussian, tuple]:
-        pair = posterior.mean + jnp.outer(jnp.array([1, -1]), z @ posterior.axes)
+        apart = jnp.outer(jnp.array([1, -1]), z @ posterior.axes)
+        pair = posterior.mean + apart
         of_A, points = jax.lax.map(partial(_given_v, now, segment, state), pair)
-
-        def log_density(shift: Array) -> Array:
-            return (
-                _expected(now, pair + shift, points)
-                + now.log_prior(posterior.cloud() + shift).mean()
-            )
-
-        move = jax.grad(log_density)(jnp.zeros_like(z)) @ posterior.axes.T @ posterior.axes
-        move /= jnp.maximum(jnp.abs(curvature.jacobian @ move).max(), 1)
-        return posterior.shifted(move), (pair, move, of_A, points)
+        slopes = jax.grad(lambda pair: 2 * _expected(now, pair, points))(pair)
+        slopes += jax.grad(lambda v: now.log_prior(v).mean())(posterior.cloud()).sum(axis=0)
+        slopes -= apart @ state.v_site.precision
+        # Were the Gaussian exact, a Newton step would lead from each draw straight back to its mean.
+        misses = apart + slopes @ posterior.axes.T @ posterior.axes
+        misses /= jnp.maximum(jnp.abs(misses @ curvature.jacobian.T).max() / LARGEST_MISS, 1)
+        return posterior.shifted(misses.mean(axis=0)), (pair, misses, of_A, points)
 
     posterior, visits = jax.lax.scan(visit, curvature.posterior, z)
-    pair, move, of_A, points = jax.tree.map(lambda rows: rows[-1], visits)
+    pair, misses, of_A, points = jax.tree.map(lambda rows: rows[-1], visits)
 
     def log_density(values: Parameters) -> Array:
         model = parameters.constrained(joint, values)
-        # To first order, this carries the pair along with the last move of their mean.
-        carried = jnp.log(model.scale(pair)).mean(axis=0) @ (curvature.information @ move)
-        return _expected(model, pair, points) - carried + model.log_prior(posterior.cloud()).mean()
+        # To first order, this takes out the error in the Gaussian's mean and covariance.
+        error = (jnp.log(model.scale(pair)) * (misses @ curvature.information.T)).sum() / 2
+        return _expected(model, pair, points) - error + model.log_prior(posterior.cloud()).mean()
 
     return jax.grad(log_density)(values)._replace(A=of_A.mean(axis=0))
+
+
+def _iterations(joint: Joint) -> int:
+    """Sites on the noise settle far more slowly than those on u."""
+    return ITERATIONS if is_own_site(joint.priors.noise) else propagation.ITERATIONS
 
 
 def _given_v(joint: Joint, segment: Segment, state: propagation.State, v: Array) -> tuple:
@@ -173,7 +179,7 @@ def _step(
         move = inverse * (gradient.A - along * spectra)  # It keeps each column's norm.
         A = unit_columns(A + RATE_OF_A * share * cosines.T @ move)
         learner = learner._replace(parameters=learner.parameters._replace(A=A))
-    return parameters.step(learner, gradient, RATE * share)
+    return parameters.step(learner, gradient, RATES, share)
 
 
 @compiled()
@@ -182,7 +188,9 @@ def _evidence_bound(joint: Joint, prior: Gaussian, x: Array, z: Array) -> Array:
 
     def one(item: tuple) -> Array:
         segment = Segment(item[0])
-        state, _, (_, _, posterior) = propagation.solve(joint, prior, segment, ITERATIONS + 2)
+        state, _, (_, _, posterior) = propagation.solve(
+            joint, prior, segment, _iterations(joint) + 2
+        )
         z = jnp.vstack([item[1], -item[1]])
         v = posterior.mean + z @ posterior.axes
 

@@ -19,8 +19,6 @@ from ...sound import InputError
 from .by_map import unit_columns
 
 WARM_UP_STEPS = 20
-PRIOR_RATE_FACTOR = 4
-"""A prior's parameter may be decades from its optimum, and its gradient is far less noisy."""
 LEAST_NOISE = 1e-3
 """Speech would drive the noise lower still, and MAP and sampling would be ill conditioned."""
 ADAM = optax.scale_by_adam(b1=0.8, b2=0.99)
@@ -40,6 +38,13 @@ class Parameters(NamedTuple):
     A: Any
     params: dict[str, Any]
     prior_params: dict[str, Any]
+
+
+class Rates(NamedTuple):
+    """Adam's."""
+
+    layer: float
+    priors: float
 
 
 class Learner(NamedTuple):
@@ -89,13 +94,13 @@ def settled(joint: Joint, free: Free, mean: Parameters) -> Joint:
     return constrained(joint, mean._replace(A=unit_columns(mean.A) if free.A else joint.A))
 
 
-def step(learner: Learner, gradient: Parameters, rate: ArrayLike) -> Learner:
+def step(learner: Learner, gradient: Parameters, rates: Rates, share: ArrayLike) -> Learner:
     """Adam on the layer and the priors. Each kind of code moves A in its own way."""
     (of_layer, of_priors), moments = ADAM.update(gradient[1:], learner.moments)  # type: ignore[misc]
     A, params, prior_params = learner.parameters
-    params = jax.tree.map(lambda old, move: old + rate * move, params, of_layer)
+    params = jax.tree.map(lambda old, move: old + share * rates.layer * move, params, of_layer)
     prior_params = jax.tree.map(
-        lambda old, move: old + PRIOR_RATE_FACTOR * rate * move, prior_params, of_priors
+        lambda old, move: old + share * rates.priors * move, prior_params, of_priors
     )
     if "noise.scale" in prior_params:
         prior_params["noise.scale"] = jnp.maximum(prior_params["noise.scale"], jnp.log(LEAST_NOISE))

@@ -36,7 +36,7 @@ def iterate(objective: Energy, search: Search, steps: ArrayLike) -> Search:
 
     def step(_: int, search: Search) -> Search:
         # Divided by its largest entry first: the squares of a far start's gradient overflow.
-        unit = search.direction / (jnp.abs(search.direction).max(1, keepdims=True) + 1e-30)
+        unit = search.direction / (jnp.abs(search.direction).max(1, keepdims=True, initial=1e-30))
         unit /= jnp.linalg.norm(unit, axis=1, keepdims=True) + 1e-30
         length = _line_search(objective, search, unit)
         code = search.code + length[:, None] * unit
