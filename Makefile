@@ -28,9 +28,11 @@ docs: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/peers.py $(TRAIN) $(TEST)
 
+# `paper` keeps its weights, which results cite. It is what `denscomp fit $(TRAIN)` learns.
 pretrained: $(VENV)/.installed
-	$(BIN)/denscomp fit $(TRAIN) -o models/pretrained/paper.nc
-	$(BIN)/denscomp fit $(TRAIN) --start paper --steps 0 --marginal-steps 600 -o models/pretrained/calibrated.nc
+	$(BIN)/denscomp fit $(TRAIN) --start paper --steps 0 --marginal-steps 1200 -o models/pretrained/calibrated.nc
+	$(BIN)/denscomp fit $(TRAIN) --complete -o build/complete.nc
+	$(BIN)/denscomp fit $(TRAIN) --start build/complete.nc -o models/pretrained/complete.nc
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -24,6 +24,7 @@ from .pitch.report import pitch_report
 from .pitch.responses import f0_tuning
 from .pitch.speech import voiced_segments
 from .plots.code_plots import plot_embeddings, plot_trajectory
+from .plots.comparison_plots import plot_comparison
 from .plots.component_plots import (
     plot_am_units,
     plot_density_components,
@@ -55,6 +56,7 @@ __all__ = [
     "pitch_report",
     "pitch_units",
     "plot_am_units",
+    "plot_comparison",
     "plot_density_components",
     "plot_embeddings",
     "plot_learning_curves",

@@ -13,7 +13,8 @@ from numpyro.infer import Predictive
 from denscomp.analysis.checks.diagnosis import quiet_to_loud
 from denscomp.inference import ConvergenceWarning, convergence, denoise, sample_posterior
 from denscomp.inference.posterior import gibbs
-from denscomp.inference.posterior.evidence import TEMPERATURES, anneal_segments
+from denscomp.inference.posterior.annealing import overcomplete_weights
+from denscomp.inference.posterior.evidence import TEMPERATURES
 from denscomp.models import FittedModel, GeneralizedGaussian, load_pretrained
 from denscomp.sound import Segments
 
@@ -30,7 +31,7 @@ OTHER_PRIORS = {
 
 def mixing(name: str, model: FittedModel, segments: Segments, method: str = "auto") -> list:
     """NUTS is left unthinned, since it would take an hour."""
-    nuts = method == "nuts" or not gibbs.applies_to(model.priors)
+    nuts = method == "nuts" or not gibbs.applies_to(model.joint)
     options = {"method": method, "thin": 1 if nuts else None, "progress": False}
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         posterior, seconds = timed(lambda: sample_posterior(model, segments, **options))
@@ -61,7 +62,8 @@ def annealing(pool: Segments) -> Iterator[list]:
                 k: np.asarray(a[0]) for k, a in draws(jax.random.key(0), n_segments=24).items()
             }
             forward, reverse = (
-                anneal_segments(model, truth["x"], TEMPERATURES, 0, known) / (160 * np.log(2))
+                overcomplete_weights(model.joint, truth["x"], TEMPERATURES, 0, known)
+                / (160 * np.log(2))
                 for known in (None, truth)
             )
             gaps = (reverse - forward).mean(axis=1)

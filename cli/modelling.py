@@ -1,7 +1,7 @@
 """Commands that make, apply or rank models."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Exit, Option, echo
 
@@ -147,7 +147,12 @@ def compare(
         list[Path] | None,
         Option(metavar="AUDIO...", help="Training sound, to learn baselines from."),
     ] = None,
-    segments: Annotated[int | None, Option(help="The segments to score.  [default: 256]")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Write the table and its plot.")
+    ] = None,
+    segments: Annotated[
+        int | None, Option(help="The segments to score.  [default: 2000, or 256 if overcomplete]")
+    ] = None,
     temperatures: Annotated[
         int | None, Option(help="The annealing's length.  [default: 250]")
     ] = None,
@@ -158,23 +163,29 @@ def compare(
     """Rank models by held-out marginal likelihood, in bits a sample over a Gaussian."""
     from .. import analysis
     from ..analysis.checks.comparison import check_comparable
+    from ..analysis.checks.comparison_report import ranking_rows, write_comparison
+    from ..analysis.reports.page import Report
 
-    fitted = {name: shared.open_model(name) for name in models}
-    first = fitted[models[0]]
-    check_comparable(fitted)
-    recordings = first.front_end.open(
-        on, channel=channel, speakers=speakers
-    )  # Before the baselines' long fit.
+    fitted = {name: shared.open_any_model(name) for name in models}
+    everyone = [fits[0] for fits in check_comparable(fitted).values()]
+    report = Report("Models by held-out marginal likelihood", output) if output else None
+    if report:
+        report.about(*everyone)
+    reading: dict[str, Any] = {"channel": channel, "speakers": speakers}
+    recordings = everyone[0].front_end.open(on, **reading)  # Before the baselines' long fit.
     table = analysis.compare(
         fitted,
         recordings,
-        baselines=analysis.fit_baselines(baselines, first, channel=channel, speakers=speakers)
-        if baselines
-        else None,
+        baselines=analysis.fit_baselines(baselines, everyone[0], **reading) if baselines else None,
         seed=seed,
         **shared.given(n_segments=segments, temperatures=temperatures),
     )
-    echo(table.to_dataframe().to_string(float_format="{:.3f}".format, na_rep=""))
+    rows = ranking_rows(table)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    if report:
+        echo(write_comparison(report, table))
     if table.note:
         echo(table.note)
     if not baselines:

@@ -55,15 +55,15 @@ def write_model_file(
 
 @contextmanager
 def read_model_file(
-    path: str | os.PathLike, kind: str
+    path: str | os.PathLike, *kinds: str
 ) -> Iterator[tuple[xr.DataTree, FrontEnd, dict[str, Any]]]:
     """Yield a file's groups, front end and provenance. Any fault in the block names the file."""
     if not Path(path).is_file():
         raise InputError(f"{path}: no such model file")
     try:
         tree = _read_tree(Path(path))
-        if tree.attrs["kind"] != kind:
-            raise InputError(f"holds a {tree.attrs['kind']} model, not a {kind} one")
+        if tree.attrs["kind"] not in kinds:
+            raise InputError(f"holds a {tree.attrs['kind']} model, not a {kinds[0]} one")
         for node in tree.subtree:
             if not all(np.isfinite(variable).all() for variable in node.data_vars.values()):
                 raise InputError("holds numbers that are not finite")

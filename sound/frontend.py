@@ -140,23 +140,24 @@ class FrontEnd:
         count: int,
         seed: int = 0,
         weights: Sequence[float] | None = None,
+        labels: bool = False,
     ) -> Segments:
         """Up to `count` segments at distinct random places.
 
-        Recordings contribute in proportion to their `weights`, by default their lengths.
+        Recordings contribute in proportion to their `weights`, by default their lengths. With
+        `labels`, the phones beside them are read.
         """
         rng = np.random.default_rng(seed)
         places = np.array([recording.length - self.window + 1 for recording in recordings])
         shares = places if weights is None else np.asarray(weights)
         self._check_memory(min(count, int(places.sum())), "ask for fewer")
         counts = np.minimum(rng.multinomial(min(count, 2**62), shares / shares.sum()), places)
-        return Segments.concatenate(
-            [
-                chunk
-                for recording, available, wanted in zip(recordings, places, counts, strict=True)
-                for chunk in self.cut(recording, np.sort(rng.choice(available, wanted, False)))
-            ]
-        )
+        chunks: list[Segments] = []
+        for recording, available, wanted in zip(recordings, places, counts, strict=True):
+            starts = np.sort(rng.choice(available, wanted, replace=False))
+            phones = labels_of(recording, None) if labels and wanted else None
+            chunks += self.cut(recording, starts, phones)
+        return Segments.concatenate(chunks)
 
     def cut(
         self, recording: Recording, starts: range | np.ndarray, labels: Labels | None = None

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 import xarray as xr
 
-from denscomp.inference import encode, encode_files
+from denscomp.inference import encode, encode_files, fit_linear
 from denscomp.models import load
 
 
@@ -123,7 +123,24 @@ def test_a_swapped_prior_follows_through_fit_and_compare(run, model_file, senten
         "compare", model_file, heavy, "--on", sentence, other, "--segments", 6, "--temperatures", 5
     )
     assert error is None
-    assert all(name in printed.out for name in ("heavy.nc", "small.nc", "Gaussian", "bits"))
+    assert all(name in printed.out for name in ("heavy.nc", "small.nc", "Gaussian", "Bits"))
+
+
+def test_complete_and_linear_models_are_learned_and_ranked_in_a_report(run, sentence, tmp_path):
+    heavy, linear, out = tmp_path / "<b>$x$.nc", tmp_path / "linear.nc", tmp_path / "out"
+    options = ["--complete", "--prior-v", "student-t:9", "--learn", "v.df", "--steps", 20]
+    error, printed = run("fit", sentence, "-o", heavy, "--window-ms", 1, "--n-density", 2, *options)
+    assert error is None
+    assert "Found 1 speaker" in printed.err
+    assert load(heavy).complete
+    assert load(heavy).priors.v.df != 9
+    fit_linear(sentence, rate=8000, window_ms=1, steps=20, n_segments=2000).save(linear)
+    assert run("compare", linear, heavy, "--on", sentence, "--segments", 50, "-o", out)[0] is None
+    table = xr.load_dataset(out / "comparison.nc")
+    assert set(table.model.values) == {str(heavy), str(linear), "Gaussian"}
+    assert len(set(table.phone.values)) > 5
+    assert (out / "comparison.png").stat().st_size > 5000
+    assert "<b>" not in (out / "report.html").read_text()
 
 
 def test_reproduce_writes_a_whole_report_and_resumes(run, model_file, sentence, tmp_path):

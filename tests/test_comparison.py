@@ -1,5 +1,7 @@
 """Learning by marginal likelihood, the baselines, and the ranking of models."""
 
+import logging
+import warnings
 from dataclasses import replace
 
 import jax
@@ -8,14 +10,24 @@ import numpyro.distributions as dist
 import pytest
 import scipy.stats
 import soundfile
+import xarray as xr
 from numpyro.infer import Predictive
 from sklearn.mixture import GaussianMixture as PeerMixture
 
 from denscomp import analysis
 from denscomp.analysis.checks.baselines import fit_mixture, fit_scale_mixture
-from denscomp.analysis.checks.comparison import rank, snr_db
+from denscomp.analysis.checks.comparison import snr_db
+from denscomp.analysis.checks.ranking import rank
 from denscomp.analysis.measures.uncertainty import clustered_standard_error
-from denscomp.inference import Settings, denoise, encode, fit
+from denscomp.inference import (
+    ConvergenceWarning,
+    Settings,
+    denoise,
+    encode,
+    fit,
+    log_marginal_likelihood,
+    sample_posterior,
+)
 from denscomp.inference.learning.corpus import load_corpus
 from denscomp.models import load_pretrained
 from denscomp.sound import InputError, sample_folder
@@ -101,6 +113,78 @@ def test_errors_are_clustered(rng):
 def test_a_lead_within_the_annealing_error_is_unresolved(error, verdict):
     rows = {name: {"annealing_error": error} for name in "ab"}
     assert rank({"b": np.zeros(9), "a": np.full(9, 0.1)}, rows, np.arange(9)).verdict[0] == verdict
+
+
+def trial(rng, leads, fits=1, seed_spread=0.0, speakers=8):
+    """Scores as they come: speakers of unequal share, who favour models differently."""
+    groups = np.repeat(np.arange(speakers), rng.integers(20, 60, speakers))
+    bits = {
+        f"m{index}": lead
+        + seed_spread * rng.normal(size=(fits, 1))
+        + 0.01 * rng.normal(size=speakers)[groups]
+        + 0.03 * rng.standard_t(4, (fits, len(groups)))
+        for index, lead in enumerate(leads)
+    }
+    return rank(bits, {name: {"annealing_error": 0.0} for name in bits}, groups)
+
+
+@pytest.mark.parametrize(
+    ("models", "fits", "seed_spread"), [(2, 1, 0), (6, 1, 0), (2, 3, 0.03), (4, 3, 0.03)]
+)
+def test_equal_models_are_called_different_in_a_twentieth_of_trials(rng, models, fits, seed_spread):
+    alarms = [trial(rng, [0] * models, fits, seed_spread).resolved.any() for _ in range(400)]
+    assert scipy.stats.binomtest(int(np.sum(alarms)), 400, 0.05, "greater").pvalue > 0.01
+
+
+def test_a_real_lead_is_found_between_any_pair(rng):
+    tables = [trial(rng, [0.04, 0.02, 0]) for _ in range(100)]
+    assert np.mean([table.resolved.sel(model="m0", other="m2") for table in tables]) > 0.95
+    table = tables[0]
+    np.testing.assert_allclose(table.difference, -table.difference.values.T)
+    np.testing.assert_allclose(table.lead[:-1], np.diag(table.difference, 1))
+
+
+def test_the_true_prior_is_found_whatever_the_order(made_up, as_segments, rng):
+    base = replace(made_up(np.eye(12), 0.3 * rng.normal(size=(12, 2))), complete=True)
+    x = Predictive(base, num_samples=1)(jax.random.key(0), n_segments=1000)["x"][0]
+    models = {"Gaussian u": base.with_priors(u=dist.Normal(0, 2**0.5)), "true": [base, base]}
+    segments = as_segments(np.asarray(x))
+    table = analysis.compare(models, segments, progress=False)
+    assert table.model.values.tolist() == ["true", "Gaussian u", "Gaussian"]
+    assert table.resolved.sum() == 6
+    assert table.fits.values.tolist() == [2, 1, 1]
+    xr.testing.assert_allclose(table.segment_bits.mean("segment"), table.bits)
+    np.testing.assert_array_equal(table.time, segments.time)
+    backwards = analysis.compare(dict(reversed(models.items())), segments, progress=False)
+    xr.testing.assert_identical(backwards, table)
+    labels = analysis.plot_comparison(table).axes[0].get_yticklabels()
+    assert [label.get_text() for label in labels] == ["true", "Gaussian u", "Gaussian"]
+
+
+def test_no_bits_are_won_in_an_empty_band(made_up, as_segments, rng):
+    segments = as_segments(rng.normal(size=(500, 4)) * [1, 1, 1, 1e-9])
+    flat = replace(made_up(np.eye(4), np.zeros((4, 0))), complete=True).with_priors(u=dist.Normal())
+    models = {str(s): replace(flat, offset=np.log([1, 1, 1, s])) for s in (1e-3, 1e-4, 1e-9)}
+    scores = [log_marginal_likelihood(m, segments).log_likelihood.mean() for m in models.values()]
+    assert scores[2] > scores[1] > scores[0]
+    assert analysis.compare(models, segments, progress=False).model[0] == "0.001"
+
+
+def test_other_numbers_compile_nothing(small_complete, small_corpus, caplog):
+    def use(model, segments):
+        log_marginal_likelihood(model, segments)
+        encode(model, segments)
+        sample_posterior(model, segments[:1], draws=20, thin=1, progress=False)
+
+    held_out = small_corpus[1]
+    other = replace(small_complete, B=0.9 * small_complete.B).with_priors(v=dist.StudentT(7, 0, 2))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        use(small_complete.with_priors(v=dist.StudentT(3.0)), held_out[:5])
+        with jax.log_compiles(), caplog.at_level(logging.WARNING):
+            use(other, held_out[:70])
+            assert "Compiling" not in caplog.text
+            jax.jit(lambda value: value - 1)(1)
+            assert "Compiling" in caplog.text
 
 
 def test_the_mixtures_are_well_trained():

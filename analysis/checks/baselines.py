@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.linalg import toeplitz
 from scipy.special import logsumexp, softmax
 from sklearn.cluster import KMeans
 from tqdm import trange
@@ -38,14 +38,19 @@ class GaussianMixture:
     covariances: Float[np.ndarray, "component lag lag"]
 
     @classmethod
-    def white(cls, whitening: np.ndarray) -> Self:
-        """The Gaussian of the training data, which its whitening makes standard."""
-        return cls(whitening, np.zeros(1), np.eye(len(whitening))[None])
+    def stationary(cls, segments: Segments) -> Self:
+        """The Gaussian that has these segments' spectrum, and so depends on no model."""
+        size = segments.waveform.shape[1]
+        taper = np.hanning(size + 2)[1:-1]  # Or the loud band would leak into the empty one.
+        power = np.mean(np.abs(np.fft.rfft(segments.waveform * taper, 2 * size)) ** 2, axis=0)
+        covariance = toeplitz(np.fft.irfft(power)[:size] / (taper @ taper))
+        variances, directions = np.linalg.eigh(covariance)
+        return cls(directions / np.sqrt(variances) @ directions.T, np.zeros(1), np.eye(size)[None])
 
     def log_joint(self, x: np.ndarray) -> Float[np.ndarray, "segment component"]:
         inverse_roots = np.linalg.inv(np.linalg.cholesky(self.covariances))
         constants = np.log(np.einsum("kii->ki", inverse_roots) / np.sqrt(2 * np.pi)).sum(axis=1)
-        distances = in_batches(partial(_distances, jnp.float32(inverse_roots)), x, size=512)
+        distances = in_batches(partial(_distances, np.float32(inverse_roots)), x, size=512)
         return self.log_weights + constants - distances / 2
 
     def log_likelihood(self, segments: Segments) -> np.ndarray:

@@ -1,7 +1,9 @@
-"""Rank models by held-out marginal likelihood."""
+"""Score models by held-out marginal likelihood."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -10,16 +12,24 @@ from ...inference import denoise, log_marginal_likelihood
 from ...inference.arguments import check_range
 from ...inference.coding.encoding import converged_v
 from ...inference.floor import with_floor
-from ...inference.posterior.evidence import TEMPERATURES
+from ...inference.posterior.evidence import MOST_TEMPERATURES, TEMPERATURES
+from ...inference.runtime.threads import side_by_side
 from ...models import FittedModel, LinearModel
 from ...sound import Audio, InputError, Segments, Speakers
+from ...sound.segments import thinned
 from ..measures.code_measures import sparseness, usage
 from ..measures.components import density_components
-from ..measures.uncertainty import clustered_standard_error
 from .baselines import GaussianMixture
+from .ranking import clusters, rank
 
+Model: TypeAlias = FittedModel | LinearModel
+Scored: TypeAlias = FittedModel | GaussianMixture
+
+SEGMENTS = {True: 2000, False: 256}
+"""By whether every model is complete, and so a hundred times cheaper to score."""
+MEASURED_SEGMENTS = 256
+"""Those on which denoising and the MAP code are measured."""
 DENOISING_SNR_DB = 5.0
-LEAST_CLUSTERS = 5
 MAP_NOTE = (
     "Models learned by MAP are not calibrated, so this ranks how they were learned as much as "
     "their priors. For a fair comparison, fit each with marginal_steps (--marginal-steps)."
@@ -27,11 +37,11 @@ MAP_NOTE = (
 
 
 def compare(
-    models: Mapping[str, FittedModel | LinearModel],
+    models: Mapping[str, Model | Sequence[Model]],
     audio: Audio | Segments,
     *,
-    baselines: Mapping[str, FittedModel | GaussianMixture] | None = None,
-    n_segments: int = 256,
+    baselines: Mapping[str, Scored] | None = None,
+    n_segments: int | None = None,
     temperatures: int = TEMPERATURES,
     channel: int | None = None,
     speakers: Speakers | None = None,
@@ -40,105 +50,92 @@ def compare(
 ) -> xr.Dataset:
     """Score models on the same raw segments of held-out audio, and put the best first.
 
+    The segments get the floor of noise that learning gives them, 60 dB under their recording.
+
     Args:
-        models: Fitted models by name, with one rate and window. Their whitening may differ.
+        models: Fitted models by name, with one rate and window. Their whitening may differ. A list
+            of fits, one for each seed, counts as one model.
         audio: Held-out audio, or segments.
-        baselines: From `fit_baselines`. By default only the Gaussian of the first model's
-            whitening, which needs no training audio.
-        n_segments: How many segments are drawn from the audio. The seed does not change which.
-        temperatures: The length of annealing. More shrink the `annealing_error`.
+        baselines: From `fit_baselines`. By default only the stationary Gaussian that has the
+            spectrum of these segments, which needs no training audio.
+        n_segments: How many segments are drawn from the audio: by default 2,000, or 256 if any
+            model is overcomplete. The seed does not change which.
+        temperatures: As for `log_marginal_likelihood`. More shrink the `annealing_error`.
         channel: As for `FittedModel.segments`.
         speakers: As for `FittedModel.segments`.
-        seed: Fixes the annealing and the noise.
+        seed: Fixes the annealing, and the noise for denoising.
         progress: Whether to show progress bars.
 
     Returns:
-        Along `model`: `bits` a sample over the Gaussian; the `lead` over the next model, with the
-        `standard_error` of that paired difference, clustered by speaker or recording; the
-        `annealing_error`; and a `verdict`, which is "unresolved" if the lead is within two standard
-        errors or the two models' annealing errors. `denoising_db` is the gain in SNR from white
+        Along `model`: `bits` a sample over the Gaussian; the `lead` over the next model, with its
+        `standard_error` and `verdict`; the `annealing_error`, by which `bits` may fall short; and
+        the number of `fits`, with their `spread`. `denoising_db` is the gain in SNR from white
         noise at 5 dB. `sparseness` and `usage` are those of the MAP v.
+        Along `model` and `other`: each pair's `difference`, its `difference_error` over speakers
+        and fits, and whether it is `resolved`, at 5% for all the pairs together.
+        Along `model` and `segment`: `segment_bits`, with each one's `speaker`, `recording`, `time`
+        and `phone`. `table.drop_dims(["other", "segment"]).to_dataframe()` has a row a model.
     """
-    if not models:
-        raise InputError("no model was given to compare")
-    fitted = {n: m.as_model() if isinstance(m, LinearModel) else m for n, m in models.items()}
-    first = next(iter(fitted.values()))
-    others = {"Gaussian": GaussianMixture.white(first.front_end.whitening), **(baselines or {})}
-    if taken := sorted(set(models) & set(others)):
-        raise InputError(f"the name {taken[0]!r} belongs to a baseline")
-    everyone = {**fitted, **others}
-    check_comparable(everyone)
-    check_range("n_segments", n_segments, 2)
+    fitted = check_comparable(models, baselines)
+    check_range("temperatures", temperatures, 2, MOST_TEMPERATURES)
+    everyone = [model for fits in fitted.values() for model in fits]
     if not isinstance(audio, Segments):
-        audio = first.front_end.draw(
-            first.front_end.open(audio, channel=channel, speakers=speakers), n_segments
-        )
-    segments = with_floor(first.segments(audio[~audio.silent]))
+        count = SEGMENTS[all(m.complete for m in everyone)] if n_segments is None else n_segments
+        check_range("n_segments", count, 2)
+        front_end = max((m.front_end for m in everyone), key=lambda end: end.context_frames)
+        recordings = front_end.open(audio, channel=channel, speakers=speakers)
+        audio = front_end.draw(recordings, count, labels=True)
+    segments = with_floor(audio[~audio.silent])
     check_range("the number of segments", len(segments), 2)
+    for model in everyone:
+        model.segments(segments[:1])
 
-    noisy, noise_rms = with_white_noise(segments, DENOISING_SNR_DB, seed)
-    bits_per_nat = 1 / (np.log(2) * len(first.A))
-    bits, rows = {}, {}
-    for name, model in everyone.items():
-        row = {"annealing_error": 0.0, "sparseness": np.nan, "usage": np.nan}
-        if isinstance(model, GaussianMixture):
-            nats = model.log_likelihood(segments)
-            clean = model.denoise(noisy, noise_rms) @ np.linalg.inv(model.whitening)
-        else:
-            scored = log_marginal_likelihood(
-                model, segments, temperatures=temperatures, seed=seed, progress=progress
-            )
-            nats = scored.log_likelihood.values
-            row |= {"annealing_error": bits_per_nat * float(scored.annealing_error.mean())}
-            row |= _code_measures(model, segments)
-            clean = denoise(model, noisy, noise_rms).x.values @ np.linalg.inv(
-                model.front_end.whitening
-            )
-        row["denoising_db"] = snr_db(segments.waveform, clean) - snr_db(
-            segments.waveform, noisy.waveform
-        )
-        bits[name], rows[name] = bits_per_nat * nats, row
-
-    table = rank(bits, rows, clusters(segments))
-    table["bits"] = table.bits - bits["Gaussian"].mean()
-    by_map = any(not (m.complete or "marginal_likelihood" in m.history) for m in fitted.values())
-    return table.assign_attrs(segments=len(segments), note=MAP_NOTE if by_map else "")
-
-
-def check_comparable(models: Mapping[str, FittedModel | GaussianMixture]) -> None:
-    shapes = {name: (len(m.A), m.rate) for name, m in models.items() if isinstance(m, FittedModel)}
-    if len(set(shapes.values())) > 1:
-        takes = "; ".join(
-            f"{name} takes {n} samples at {rate} Hz" for name, (n, rate) in shapes.items()
-        )
-        raise InputError(f"the likelihoods would be of different things: {takes}")
-
-
-def rank(bits: dict[str, np.ndarray], rows: dict[str, dict], groups: np.ndarray) -> xr.Dataset:
-    names = sorted(bits, key=lambda name: -bits[name].mean())
-    table = []
-    for name, following in zip(names, [*names[1:], None], strict=True):
-        row = {"bits": bits[name].mean(), "lead": np.nan, "standard_error": np.nan, "verdict": ""}
-        if following is not None:
-            lead = bits[name] - bits[following]
-            error = float(clustered_standard_error(lead, groups))
-            doubt = max(
-                2 * error, rows[name]["annealing_error"] + rows[following]["annealing_error"]
-            )
-            verdict = "better than the next" if lead.mean() > doubt else "unresolved"
-            row |= {"lead": lead.mean(), "standard_error": error, "verdict": verdict}
-        table.append(row | rows[name])
-    return xr.Dataset(
-        {key: ("model", [row[key] for row in table]) for key in table[0]}, {"model": names}
+    others = {"Gaussian": GaussianMixture.stationary(segments), **(baselines or {})}
+    entries: dict[str, Sequence[Scored]] = {**fitted, **{n: [m] for n, m in others.items()}}
+    options = {"temperatures": temperatures, "seed": seed, "progress": progress}
+    # Models compile side by side, which for a complete code is most of the work.
+    scores = side_by_side(
+        lambda fits: [_score(m, segments, options) for m in fits], entries.values()
     )
+    bits, rows = {}, {}
+    for name, results in zip(entries, scores, strict=True):
+        bits[name] = np.array([own for own, _ in results])
+        rows[name] = {key: np.mean([row[key] for _, row in results]) for key in results[0][1]}
+    table = rank(
+        {name: own - bits["Gaussian"] for name, own in bits.items()}, rows, clusters(segments)
+    )
+    about = {key: getattr(segments, key) for key in ("speaker", "recording", "time", "phone")}
+    by_map = any(not (m.complete or "marginal_likelihood" in m.history) for m in everyone)
+    return table.assign_coords(
+        {key: ("segment", values) for key, values in about.items()}
+    ).assign_attrs(segments=len(segments), note=MAP_NOTE if by_map else "")
 
 
-def clusters(segments: Segments) -> np.ndarray:
-    """Speakers if there are enough, else recordings, else stretches of a recording."""
-    for groups in (segments.speaker, segments.recording):
-        if len(set(groups)) >= LEAST_CLUSTERS:
-            return groups
-    return np.arange(len(segments)) * 2 * LEAST_CLUSTERS // len(segments)
+def check_comparable(
+    models: Mapping[str, Model | Sequence[Model]], baselines: Mapping[str, Scored] | None = None
+) -> dict[str, list[FittedModel]]:
+    """Each model's fits, if all are densities of the same segments."""
+    listed = {name: list(m) if isinstance(m, Sequence) else [m] for name, m in models.items()}
+    if not (listed and all(listed.values())):
+        raise InputError("no model was given to compare")
+    if taken := sorted(set(models) & {"Gaussian", *(baselines or {})}):
+        raise InputError(f"the name {taken[0]!r} belongs to a baseline")
+    for name, fits in listed.items():
+        if not all(isinstance(fit, FittedModel | LinearModel) for fit in fits):
+            raise InputError(f"{name!r} must be a fitted model, or a list of them")
+    fitted = {
+        name: [fit.as_model() if isinstance(fit, LinearModel) else fit for fit in fits]
+        for name, fits in listed.items()
+    }
+    named = [
+        *((name, fit) for name, fits in fitted.items() for fit in fits),
+        *(baselines or {}).items(),
+    ]
+    shapes = {(name, len(m.A), m.rate): None for name, m in named if isinstance(m, FittedModel)}
+    if len({shape[1:] for shape in shapes}) > 1:
+        takes = "; ".join(f"{name} takes {n} samples at {rate} Hz" for name, n, rate in shapes)
+        raise InputError(f"the likelihoods would be of different things: {takes}")
+    return fitted
 
 
 def with_white_noise(segments: Segments, snr: float, seed: int) -> tuple[Segments, float]:
@@ -152,8 +149,36 @@ def snr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
     return float(10 * np.log10((clean**2).sum() / ((estimate - clean) ** 2).sum()))
 
 
+def _score(model: Scored, segments: Segments, options: dict[str, Any]) -> tuple[np.ndarray, dict]:
+    """Each segment's bits a sample, and the model's other columns."""
+    few, bits_per_nat = (
+        thinned(segments, MEASURED_SEGMENTS),
+        1 / (np.log(2) * segments.waveform.shape[1]),
+    )
+    noisy, noise_rms = with_white_noise(few, DENOISING_SNR_DB, options["seed"])
+    row = {"annealing_error": 0.0, "sparseness": np.nan, "usage": np.nan}
+    if isinstance(model, GaussianMixture):
+        nats, whitening = model.log_likelihood(segments), model.whitening
+        clean = model.denoise(noisy, noise_rms)
+    else:
+        scored = log_marginal_likelihood(model, segments, **options)
+        nats, whitening = scored.log_likelihood.values, model.front_end.whitening
+        row |= {"annealing_error": bits_per_nat * float(scored.shortfall.mean())}
+        row |= _code_measures(model, few)
+        clean = denoise(model, noisy, noise_rms).x.values
+    gain = snr_db(few.waveform, clean @ np.linalg.inv(whitening)) - snr_db(
+        few.waveform, noisy.waveform
+    )
+    return bits_per_nat * nats, row | {"denoising_db": gain}
+
+
 def _code_measures(model: FittedModel, segments: Segments) -> dict[str, float]:
     if not model.n_density or model.priors.modeless:
         return {}
     v = converged_v(model, segments)
-    return {"sparseness": sparseness(v), "usage": float(usage(v, density_components(model)).mean())}
+    with suppress(InputError):  # A layer with no slope has no B by which to judge usage.
+        return {
+            "sparseness": sparseness(v),
+            "usage": float(usage(v, density_components(model)).mean()),
+        }
+    return {"sparseness": sparseness(v)}

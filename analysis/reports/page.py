@@ -38,16 +38,16 @@ class Report:
         self._blocks: list[dict[str, Any]] = []
         self._files: dict[str, bytes] = {}
         self._attached: dict[str, Save] = {}
-        self._model: FittedModel | None = None
+        self._models: tuple[FittedModel, ...] = ()
         check_writable(self.path)
 
     def attach(self, file_name: str, save: Save) -> None:
         """Have `save(path)` write a file, such as a model, along with the page."""
         self._attached[file_name] = save
 
-    def about(self, model: FittedModel) -> None:
-        """If the last report wrote this model, its file is an input now, and stays."""
-        self._model = model
+    def about(self, *models: FittedModel) -> None:
+        """If the last report wrote one of these models, its file is an input now, and stays."""
+        self._models = models
 
     def heading(self, text: str) -> None:
         self._blocks.append({"kind": "heading", "text": text})
@@ -104,11 +104,20 @@ class Report:
         return self.path
 
     def _holds_its_model(self, path: Path) -> bool:
-        if self._model is None or path.suffix != ".nc":
+        if not self._models or path.suffix != ".nc":
             return False
-        with suppress(InputError), read_model_file(path, "hierarchical") as (tree, _, _):
-            weights = self._model.weights_dataset().data_vars
-            return all(np.array_equal(tree[str(name)], weights[name]) for name in weights)
+        with suppress(InputError), read_model_file(path, "hierarchical", "linear") as (tree, _, _):
+            saved = tree.dataset
+            if tree.attrs["kind"] == "linear":  # A report knows it with unit columns.
+                saved = saved.assign(A=saved.A / np.linalg.norm(saved.A, axis=0))
+            return any(
+                all(
+                    np.array_equal(saved.get(name), weights[name])
+                    for name in weights
+                    if name in saved
+                )
+                for weights in (model.weights_dataset() for model in self._models)
+            )
         return False
 
 

@@ -94,7 +94,7 @@ def evidence_gradient(
         slopes = jax.grad(lambda pair: 2 * _expected(now, pair, points))(pair)
         slopes += jax.grad(lambda v: now.log_prior(v).mean())(posterior.cloud()).sum(axis=0)
         slopes -= apart @ state.v_site.precision
-        # Were the Gaussian exact, a Newton step would lead from each draw straight back to its mean.
+        # Were the Gaussian exact, a Newton step would lead from each draw back to its mean.
         misses = apart + slopes @ posterior.axes.T @ posterior.axes
         misses /= jnp.maximum(jnp.abs(misses @ curvature.jacobian.T).max() / LARGEST_MISS, 1)
         return posterior.shifted(misses.mean(axis=0)), (pair, misses, of_A, points)

@@ -25,9 +25,21 @@ def log_marginal_likelihood(
 ) -> xr.Dataset:
     """Each segment's `log_likelihood`, in nats, as a density of its waveform before whitening.
 
-    So models with different whitening compare fairly. The estimate is a lower bound in expectation.
-    `annealing_error` is half the variance of the chains' log weights, which is how far one chain
-    falls short if those are Gaussian. The gist is never a prior here: it has seen the segment.
+    So models with different whitening compare fairly. It comes from annealed importance sampling,
+    and is a lower bound in expectation. The gist is never a prior here: it has seen the segment.
+
+    Args:
+        model: The fitted model.
+        audio: Segments, or audio to cut with the model's defaults. No noise is added to them.
+        temperatures: The length of annealing. Under a complete code each segment takes only as many
+            as it needs, up to this.
+        seed: Fixes the draws.
+        progress: Whether to show a progress bar for an overcomplete code.
+
+    Returns:
+        Along `segment`, in nats: `log_likelihood`, its Monte Carlo `error`, and the `shortfall` to
+        expect in it. `annealing_error` is half the variance of the chains' log weights, which is
+        how far a single chain would fall short.
     """
     check_range("temperatures", temperatures, 2, MOST_TEMPERATURES)
     joint, x = model.joint, model.segments(audio).x
@@ -37,10 +49,13 @@ def log_marginal_likelihood(
     else:
         log_weights = annealing.overcomplete_weights(joint, x, temperatures, seed, None, progress)
     jacobian = np.linalg.slogdet(model.front_end.whitening.astype(np.float64))[1]
-    estimate = logsumexp(log_weights, axis=1) - np.log(log_weights.shape[1]) + jacobian
-    return xr.Dataset(
-        {
-            "log_likelihood": ("segment", estimate, {"units": "nat"}),
-            "annealing_error": ("segment", log_weights.var(axis=1, ddof=1) / 2, {"units": "nat"}),
-        }
-    )
+    chains, variance = log_weights.shape[1], log_weights.var(axis=1, ddof=1)
+    # As for log-normal weights. Their mean is never worse than one of them.
+    squared_error = np.minimum(np.expm1(np.minimum(variance, 50)) / chains, variance)
+    found = {
+        "log_likelihood": logsumexp(log_weights, axis=1) - np.log(chains) + jacobian,
+        "error": np.sqrt(squared_error),
+        "shortfall": squared_error / 2,
+        "annealing_error": variance / 2,
+    }
+    return xr.Dataset({name: ("segment", nats, {"units": "nat"}) for name, nats in found.items()})
