@@ -114,7 +114,7 @@ def test_documented_examples_run(page, tmp_path, monkeypatch, sentence, at_small
 
 
 @pytest.fixture
-def at_small_size(monkeypatch, small):
+def at_small_size(monkeypatch, small, small_complete):
     """Give the examples a small model, and cap the work of the calls that take minutes."""
     import denscomp.analysis
     import denscomp.inference
@@ -124,16 +124,16 @@ def at_small_size(monkeypatch, small):
         function = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, **given: function(*args, **given | limits))
 
-    monkeypatch.setattr(denscomp.models, "load_pretrained", lambda name="paper": small)
+    def load_small(name="paper"):
+        return small_complete if name == "complete" else small
+
+    monkeypatch.setattr(denscomp.models, "load_pretrained", load_small)
     fit = denscomp.inference.fit
 
     def small_fit(audio, **given):
         sizes = {} if "start" in given else {"window_ms": 4, "n_sparse": 40, "n_density": 5}
-        limits = {
-            "steps": 5,
-            "n_segments": 1000,
-            "marginal_steps": min(given.get("marginal_steps", 0), 2),
-        }
+        limits = {"steps": 5, "n_segments": 1000}
+        limits |= {"marginal_steps": 2} if "marginal_steps" in given else {}
         return fit(audio, **sizes | given | limits)
 
     monkeypatch.setattr(denscomp.inference, "fit", small_fit)
