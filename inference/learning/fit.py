@@ -113,7 +113,7 @@ def fit_corpus(
     provenance = {
         "versions": library_versions(),
         "identity": identity,
-        "settings": asdict(settings),
+        "settings": asdict(settings) | {"learn": list(settings.learn)},
         "start": start and fingerprint(start),
         "data": corpus.summary(),
     }
@@ -138,6 +138,6 @@ def fit_identity(
     """A hash of all that a fit's result depends on."""
     described = [asdict(settings), library_versions(), start and fingerprint(start)]
     data = [part.waveform for part in (corpus.train, corpus.held_out)]
-    if density:
+    if density := density or (start.layer.function if start and start.layer else None):
         data += layers.first_values(density, settings.sparse_size, settings.seed)
     return hash_of(json.dumps(described), priors.to_json(), *data)
