@@ -170,7 +170,9 @@ def test_no_bits_are_won_in_an_empty_band(made_up, as_segments, rng):
     assert analysis.compare(models, segments, progress=False).model[0] == "0.001"
 
 
-def test_other_numbers_compile_nothing(small_complete, small_corpus, caplog):
+def test_other_numbers_compile_nothing(small_complete, small_corpus, caplog, monkeypatch):
+    monkeypatch.setattr("denscomp.inference.runtime.mappings.MOST_SHARE", 1)
+
     def use(model, segments):
         log_marginal_likelihood(model, segments)
         encode(model, segments)

@@ -303,7 +303,8 @@ def test_a_dead_density_component_stays_at_zero(pretrained, speech):
     assert not codes.v[:, 7].any()
 
 
-def test_another_length_compiles_nothing(pretrained, speech, caplog):
+def test_another_length_compiles_nothing(pretrained, speech, caplog, monkeypatch):
+    monkeypatch.setattr("denscomp.inference.runtime.mappings.MOST_SHARE", 1)
     encode(pretrained, speech[:20])
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         encode(pretrained, speech[20:150])

@@ -181,3 +181,23 @@ def test_threads_do_not_see_each_others_handlers():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(sites, "ab")) == [1, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits them")
+def test_compiled_code_cannot_use_up_the_memory_mappings():
+    program = """
+import jax, numpy as np
+from denscomp.inference.runtime import compilation, mappings
+def used(): return len(open("/proc/self/maps").readlines())
+jax.config.update("jax_enable_compilation_cache", False)
+grow = compilation.compiled()(lambda x: jax.numpy.sort(jax.numpy.exp(x).cumsum()))
+grow(np.ones(1))
+first, counts = used(), []
+for share in (1, 0):
+    mappings.MOST_SHARE = share
+    for size in range(2, 22):
+        grow(np.ones(size + 20 * share))
+    counts.append(used() - first)
+assert counts[0] > 60 and counts[1] < counts[0] / 3, counts
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,6 +1,7 @@
 """Compile functions at a stated precision, whatever JAX's own settings are."""
 
 import functools
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias
@@ -9,10 +10,12 @@ import jax
 import numpy as np
 
 from ...models.handlers import HANDLER_LOCK
+from .mappings import release_if_crowded
 
 Function: TypeAlias = Callable[..., Any]
 
 _double = ContextVar("double", default=False)
+_this_thread = threading.local()
 
 
 def compiled(*static: str) -> Callable[[Function], Function]:
@@ -24,10 +27,23 @@ def compiled(*static: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
         def precise(*args: Any, **kwargs: Any) -> Any:
+            _this_thread.has_traced = True
             with HANDLER_LOCK, jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        return functools.wraps(function)(single_precision(jax.jit(precise, static_argnames=static)))
+        jitted = single_precision(jax.jit(precise, static_argnames=static))
+
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            result = jitted(*args, **kwargs)
+            traced = getattr(_this_thread, "has_traced", False)
+            if traced and not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(result)):
+                _this_thread.has_traced = False
+                with HANDLER_LOCK:  # Not while another thread traces.
+                    release_if_crowded()
+            return result
+
+        return run
 
     return decorate
 
