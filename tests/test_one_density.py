@@ -143,7 +143,8 @@ def test_denoise_is_near_the_posterior_mean(case):
     model, segments, exact = case
     found = denoise(model, segments)
     assert (np.abs(found["code"][0] - exact["mean"]) < 0.5 * exact["deviation"]).all()
-    np.testing.assert_allclose(found.u[0], exact["u"], atol=0.05)
+    # It takes u at one code, not over all. The noise is about the posterior's deviation.
+    np.testing.assert_allclose(found.u[0], exact["u"], atol=NOISE / 4)
     if not model.complete:
         noisier = quadrature(model, segments.x[0], added_noise=0.5)["u"]
         assert np.abs(noisier - exact["u"]).max() > 0.15
@@ -159,8 +160,9 @@ def test_draws_and_plots_follow_the_layer(case):
     np.testing.assert_allclose(analysis.density_components(model), jacobian, atol=1e-3)
     assert len(analysis.plot_density_components(model, [0, 1]).axes) == 3
     power = [analysis.draw_sound(model, 0, value, seconds=40, level=1).var() for value in (0, 6)]
-    expected = [scales(model, np.array([v, 0])) ** 2 @ (model.A**2).sum(0) for v in (0, 6)]
-    assert power[1] / power[0] == pytest.approx(expected[1] / expected[0], rel=0.3)
+    tapered = np.hanning(14)[1:-1] @ model.A**2
+    expected = [scales(model, np.array([v, 0])) ** 2 @ tapered for v in (0, 6)]
+    assert power[1] / power[0] == pytest.approx(expected[1] / expected[0], rel=0.15)
 
 
 def test_it_is_saved_and_loaded(case, tmp_path):

@@ -39,7 +39,7 @@ BURN_IN_MOVES = 3
 RATES = Rates(layer=0.015, priors=0.01)
 RATE_OF_A = 0.15
 MEMORY_STEPS = 10
-MEMORY_STEPS_OF_A = 30  # Longer, since its information has heavy tails.
+MEMORY_STEPS_OF_A = 30  # Its information has heavy tails, so this grows as the rate falls.
 LEAST_CURVATURE = 0.2
 """A rotation of two Gaussian sources of equal scale has none, and would take a boundless step."""
 LARGEST_CHANGE = 0.1
@@ -185,7 +185,9 @@ def _advance(
         # faster, and the layer's stays high enough to make up for that.
         share = parameters.warmed(learner)
         if free.A:
-            learner = _step_A(learner, u, score, RATE_OF_A * share * rate**1.5)
+            learner = _step_A(
+                learner, u, score, RATE_OF_A * share * rate**1.5, MEMORY_STEPS_OF_A / rate**2
+            )
         learner = parameters.step(learner, gradient, RATES, share * rate**0.5)
         total = jax.tree.map(jnp.add, total, learner.parameters)
         return learner, tuning, v.at[index].set(moved), total
@@ -194,10 +196,10 @@ def _advance(
     return jax.lax.fori_loop(0, count, step, (learner, tuning, v, zero))
 
 
-def _step_A(learner: Learner, u: Array, score: Array, rate: Array) -> Learner:
+def _step_A(learner: Learner, u: Array, score: Array, rate: Array, memory: Array) -> Learner:
     """Fisher scoring on each pair of sources, whose information is [[Iᵢⱼ, 1], [1, Iⱼᵢ]]."""
     A = learner.parameters.A
-    learner = parameters.remember(learner, (score**2).T @ u**2 / len(u), MEMORY_STEPS_OF_A)
+    learner = parameters.remember(learner, (score**2).T @ u**2 / len(u), memory)
     gradient, own = relative_gradient(A, u, score), learner.information
     own *= jnp.maximum((1 + LEAST_CURVATURE) / jnp.sqrt(own * own.T), 1)
     change = rate * (own.T * gradient - gradient.T) / (own * own.T - 1)

@@ -112,7 +112,7 @@ def warmed(learner: Learner) -> Array:
     return jnp.minimum((learner.moments.count + 1) / WARM_UP_STEPS, 1)
 
 
-def remember(learner: Learner, information: Array, memory_steps: int) -> Learner:
+def remember(learner: Learner, information: Array, memory_steps: ArrayLike) -> Learner:
     weight = 1 / jnp.minimum(learner.moments.count + 1, memory_steps)
     return learner._replace(
         information=optax.incremental_update(information, learner.information, weight)
