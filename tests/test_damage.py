@@ -86,7 +86,7 @@ def test_an_attribute_edited_by_another_program_is_noticed(model_file):
 
 
 def test_the_pretrained_models_are_sealed():
-    assert [is_intact(path) for path in PRETRAINED.glob("*.nc")] == [True, True]
+    assert [is_intact(path) for path in PRETRAINED.glob("*.nc")] == [True] * 3
 
 
 def test_format_1_damage_on_which_hdf5_loops_is_refused(tmp_path):

@@ -143,7 +143,7 @@ def toy(made_up):
 
 def calibration_p(truth_model, model, as_segments, method):
     """The least p-value for uniform ranks of v, u and |v|, corrected for their number."""
-    truth = simulate(truth_model, 200)
+    truth = simulate(truth_model, 800)
     options = {
         "method": method,
         "chains": 1,
@@ -157,7 +157,8 @@ def calibration_p(truth_model, model, as_segments, method):
 
     def statistics(values):
         v, u = np.asarray(values["v"]), np.asarray(values["u"])
-        return np.concatenate([v, np.abs(v), u[..., :2], np.abs(u).sum(-1, keepdims=True)], -1)
+        of_u = [] if model.complete else [u[..., :2], np.abs(u).sum(-1, keepdims=True)]  # If free.
+        return np.concatenate([v, np.abs(v), *of_u], -1)
 
     ranks = (statistics(draws)[0] < statistics(truth)).sum(axis=0)
     p = [scipy.stats.chisquare(np.bincount(column // 4, minlength=5)).pvalue for column in ranks.T]

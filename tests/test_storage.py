@@ -6,6 +6,7 @@ import h5netcdf
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+import soundfile
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -110,7 +111,11 @@ def test_no_nan_is_saved_and_the_earlier_file_stays(small, saved):
 
 def test_a_format_1_file_still_gives_its_codes(sentence):
     model, expected = load(DATA / "format1_model.nc"), xr.load_dataset(DATA / "format1_codes.nc")
-    codes = encode(model, model.segments(sentence, hop_ms=100))
+    # They were made from these very samples, which passed no band limit then.
+    segments, samples = model.segments(sentence, hop_ms=100), soundfile.read(sentence)[0]
+    first = np.rint(segments.time * model.rate - len(model.A) / 2).astype(int)
+    waveform = (samples - samples.mean())[first[:, None] + np.arange(len(model.A))]
+    codes = encode(model, replace(segments, waveform=np.float32(expected.attrs["gain"] * waveform)))
     np.testing.assert_allclose(codes.time, expected.time)
     np.testing.assert_allclose(codes.v, expected.v, atol=0.03)
     np.testing.assert_allclose(codes.u.values @ model.A.T, expected.u.values @ model.A.T, atol=0.03)

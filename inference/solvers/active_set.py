@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from .numba_cache import keep_compiled
+from ..runtime.numba_cache import keep_compiled
 
 ZERO, ONE = np.float32(0), np.float32(1)
 # A column's novelty is the share of its power outside the span of the active ones. Under so many

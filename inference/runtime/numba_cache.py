@@ -11,7 +11,7 @@ from numba.core.serialize import dumps
 
 from ...models.outputs import write_bytes
 from ...models.seals import sealed
-from ..runtime.compiled_entries import CacheGuard
+from .compiled_entries import CacheGuard
 
 
 def keep_compiled(function: Any) -> None:
