@@ -30,6 +30,7 @@ from .handlers import (
 )
 from .hierarchical import layered_model, paper_layer
 from .priors import SITES, Priors
+from .serial_algebra import run_serially
 
 
 @dataclass(frozen=True)
@@ -154,23 +155,27 @@ class Joint:
         )
 
     def _run_layer(self, v: Array) -> Terms:
-        """The layer's own terms, with the log λ that it returns for the scale.
+        """A layer always runs in float32.
 
-        A layer always runs in float32. JAX confuses the two precisions of a constant that it has
-        met in both, and a user's code may hold any.
+        JAX confuses the two precisions of a constant that it has met in both, and a user's code may
+        hold any.
         """
-        single, placed_v = jax.tree.map(lambda array: jnp.asarray(array, jnp.float32), (self, v))
+        single = jax.tree.map(lambda array: jnp.asarray(array, jnp.float32), (self, v))
         with jax.enable_x64(False):
-            with _traced(placed := place_latents(placed_v, self.columns)) as sites:  # noqa: SIM117
-                with numpyro.plate("segment", len(v)):
-                    log_scale = single.density()(self.A.shape[1])
-            terms = Terms(
-                _layer_values(sites, len(v)),
-                {name: segment_log_density(sites[name]) for name in self.columns},
-                placed.log_jacobian,
-                jnp.broadcast_to(log_scale, (len(v), self.A.shape[1])),
-            )
+            terms = run_serially(lambda joint, v: joint._layer_terms(v), *single)
         return jax.tree.map(lambda array: array.astype(v.dtype), terms)
+
+    def _layer_terms(self, v: Array) -> Terms:
+        """With the log λ that the layer returns in the place of the scale."""
+        with _traced(placed := place_latents(v, self.columns)) as sites:  # noqa: SIM117 - in order
+            with numpyro.plate("segment", len(v)):
+                log_scale = self.density()(self.A.shape[1])
+        return Terms(
+            _layer_values(sites, len(v)),
+            {name: segment_log_density(sites[name]) for name in self.columns},
+            placed.log_jacobian,
+            jnp.broadcast_to(log_scale, (len(v), self.A.shape[1])),
+        )
 
     def scale(self, v: ArrayLike) -> Float[Array, "segment sparse"]:
         """λ."""

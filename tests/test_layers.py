@@ -1,6 +1,7 @@
 """Users' own density layers: what is refused, what is kept, and five of them through every tool."""
 
 import importlib.util
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -151,6 +152,34 @@ def test_what_would_have_no_effect_is_refused(small, small_complete, speech):
     }.items():
         with pytest.raises(InputError, match=cause):
             attempt()
+
+
+def test_a_layers_batched_algebra_runs_in_loops_and_gives_the_same(small, rng):
+    """Batched LAPACK calls hang XLA on a CPU, once they are large enough to be shared out."""
+    means, factors = rng.normal(size=(3, 5)), rng.normal(size=(3, 5, 5))
+
+    def prior(factors):
+        parts = dist.MultivariateNormal(means, factors @ factors.mT + jnp.eye(5))
+        return dist.MixtureSameFamily(dist.Categorical(logits=jnp.zeros(3)), parts)
+
+    def full_mixture(n_sparse):
+        v = numpyro.sample("v", prior(numpyro.param("factors", factors)))
+        return five_layers.linear(v, n_sparse)
+
+    joint, v = small.with_density(full_mixture).joint, np.float32(rng.normal(size=(7, 5)))
+
+    def ours(factors, v):
+        return replace(joint, params=joint.params | {"factors": factors}).log_prior(v).sum()
+
+    def plain(factors, v):
+        return prior(factors).log_prob(v).sum()
+
+    both = [jax.jit(jax.value_and_grad(function, (0, 1))) for function in (ours, plain)]
+    given = joint.params["factors"], v
+    for found, expected in zip(*(jax.tree.leaves(f(*given)) for f in both), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+    batched = [re.search(r"lapack_.*3x5x5xf32", f.lower(*given).as_text()) for f in both]
+    assert [bool(call) for call in batched] == [False, True]
 
 
 def test_a_layer_with_no_slope_says_why_it_has_no_plot(small):
