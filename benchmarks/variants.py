@@ -16,23 +16,18 @@ from five_layers import LAYERS
 
 from denscomp.analysis import compare, plot_comparison
 from denscomp.inference import fit
-from denscomp.models import GeneralizedGaussian, load, load_pretrained
+from denscomp.models import load, load_pretrained
 
 SCRATCH, CONTROL = "the paper's layer, from scratch", "the paper's layer"
-PRIORS = {
-    CONTROL: ({}, []),
-    "Gaussian u": ({"u": dist.Normal(0, 2**0.5)}, []),
-    "learned q on u": ({"u": GeneralizedGaussian(1.0)}, ["u.q"]),
-    "learned Student-t v": ({"v": dist.StudentT(5.0)}, ["v.df"]),
-}
+PRIORS = {CONTROL: {}, "Gaussian u": {"u": dist.Normal(0, 2**0.5)}}
 DENSITIES = {layer.__name__.replace("_", " "): layer for layer in LAYERS}
 
 
 def learn(name: str, train: Path, output: Path) -> float:
     """The peak memory, in GB."""
-    priors, learned = PRIORS.get(name, PRIORS[CONTROL])
+    priors = PRIORS.get(name, {})
     start = None if name == SCRATCH else load_pretrained("complete").with_priors(**priors)
-    options = {"density": DENSITIES.get(name), "learn": learned, "complete": True}
+    options = {"density": DENSITIES.get(name), "complete": True}
     fit(train, start=start, output=output, progress=False, **options)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
@@ -45,7 +40,7 @@ def main() -> None:
                 given = learn, name, options.train, Path(folder, "model.nc")
                 costs[name] = timed(lambda given=given: pool.submit(*given).result())
             models[name] = load(Path(folder, "model.nc"), density=DENSITIES.get(name))
-            print(f"{name}: {costs[name][1]:.0f} s, {models[name].priors}", flush=True)
+            print(f"{name}: {costs[name][1]:.0f} s, {costs[name][0]:.2f} GB", flush=True)
     ranking = compare(models, options.test)
     plot_comparison(ranking).savefig(
         Path(__file__).parents[1] / "docs/figures/variants.png", dpi=90

@@ -110,14 +110,10 @@ class Report:
             saved = tree.dataset
             if tree.attrs["kind"] == "linear":  # A report knows it with unit columns.
                 saved = saved.assign(A=saved.A / np.linalg.norm(saved.A, axis=0))
-            return any(
-                all(
-                    np.array_equal(saved.get(name), weights[name])
-                    for name in weights
-                    if name in saved
-                )
-                for weights in (model.weights_dataset() for model in self._models)
-            )
+            for model in self._models:
+                own = model.weights_dataset()
+                if all(np.array_equal(saved[name], own[name]) for name in own if name in saved):
+                    return True
         return False
 
 

@@ -5,6 +5,7 @@ than under all before, the start included. Nothing depends on how many rounds ar
 longer fit is never worse.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -26,6 +27,8 @@ from .overcomplete_steps import OvercompleteSteps
 from .parameters import Free, Learner
 from .settings import Settings
 from .trainer import Trainer
+
+logger = logging.getLogger(__name__)
 
 LEAST_GAIN = 4e-4
 """In nats a sample. A round that gains less cuts the rate."""
@@ -58,6 +61,9 @@ def learn_by_marginal_likelihood(
     held_out = with_floor(thinned(corpus.held_out, steps.held_out_segments)).x
     phase = MarginalLearning(steps, held_out, settings.marginal_steps)
     end = trainer.run("marginal_likelihood", "−log p(x)", phase, steps.round_steps, phase.is_done)
+    first, last = trainer.history["marginal_likelihood"].values[[0, -1]]
+    if last == first:
+        logger.warning("learning made held-out sound no likelier, so the weights are the start's")
     learned = {name.partition(".")[0] for name in free.prior_params}
     priors = replace(model.priors, **{site: getattr(end.best.priors, site) for site in learned})
     return replace(model, A=end.best.A, priors=priors, **weight_fields(end.best.params))

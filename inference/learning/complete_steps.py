@@ -36,6 +36,7 @@ LARGEST_STEP = 1.4 / LEAPFROGS
 CONTROL_SHARE = 0.9
 ACCEPTANCE = 0.75
 BURN_IN_MOVES = 3
+# The rates are tuned on speech. Faster ones gain more at first, and less in the end.
 RATES = Rates(layer=0.015, priors=0.01)
 RATE_OF_A = 0.15
 MEMORY_STEPS = 10
@@ -185,9 +186,8 @@ def _advance(
         # faster, and the layer's stays high enough to make up for that.
         share = parameters.warmed(learner)
         if free.A:
-            learner = _step_A(
-                learner, u, score, RATE_OF_A * share * rate**1.5, MEMORY_STEPS_OF_A / rate**2
-            )
+            of_A = RATE_OF_A * share * rate**1.5, MEMORY_STEPS_OF_A / rate**2
+            learner = _step_A(learner, u, score, *of_A)
         learner = parameters.step(learner, gradient, RATES, share * rate**0.5)
         total = jax.tree.map(jnp.add, total, learner.parameters)
         return learner, tuning, v.at[index].set(moved), total

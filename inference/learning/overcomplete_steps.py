@@ -37,7 +37,7 @@ LARGEST_MISS = 2.0
 RATES = Rates(layer=0.01, priors=0.04)  # The noise may start decades from its optimum.
 RATE_OF_A = 0.04
 MEMORY_STEPS = 50
-LEAST_INFORMATION = 0.3
+LEAST_INFORMATION = 0.3  # Bounds the step of an entry that few segments have used.
 SCORE_PAIRS = 2
 
 

@@ -31,6 +31,7 @@ class Moves(NamedTuple):
     ladder_power: float
 
 
+# Tuned on speech. A complete code's frame fits so well that short paths and even steps serve.
 OVERCOMPLETE_MOVES = Moves(leapfrogs=16, first_step=0.05, largest_step=0.25, ladder_power=2)
 OVERCOMPLETE_CHAINS = 3
 COMPLETE_MOVES = Moves(leapfrogs=3, first_step=0.45, largest_step=0.5, ladder_power=1)

@@ -10,6 +10,7 @@ from .gaussians import Gaussian
 from .sites import width
 
 STEPS = 5
+"""Annealing and sampling make up for what more would gain."""
 LOG_SIZE_SHORTFALL = 0.65
 """How far the mean of log |u| lies under the log of its width, for Gaussian and Laplace alike."""
 
