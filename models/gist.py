@@ -68,5 +68,5 @@ class Gist:
         return xr.Dataset({name: (dims, getattr(self, name)) for name, dims in _DIMENSIONS.items()})
 
     @classmethod
-    def from_dataset(cls, dataset: xr.Dataset | xr.DataTree) -> Self:
+    def from_dataset(cls, dataset: xr.Dataset) -> Self:
         return cls(**{part.name: np.asarray(dataset[part.name]) for part in fields(cls)})

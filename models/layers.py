@@ -63,7 +63,7 @@ def probe(joint: Joint, v: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """What the layer gives at some v, near and far. A file holds this in place of the function."""
     if v is None:
         sizes = np.geomspace(0.1, 4, PROBES)[:, None]
-        v = np.float32(sizes * np.random.default_rng(0).normal(size=(PROBES, joint.n_density)))
+        v = (sizes * np.random.default_rng(0).normal(size=(PROBES, joint.n_density))).astype("f4")
     with jax.enable_x64(False), jax.default_matmul_precision("highest"):
         found = jax.device_get(_evaluate(joint, v))
     # A layer may overflow far from its prior, and a file holds only finite numbers.

@@ -34,7 +34,7 @@ def load(
             A=tree.dataset["A"].values,
             priors=Priors.from_json(tree.attrs["priors"], priors),
             front_end=front_end,
-            gist=Gist.from_dataset(tree["gist"]),
+            gist=Gist.from_dataset(tree.children["gist"].dataset),
             history=tree["history"].dataset.copy(),
             provenance=provenance,
             complete=bool(tree.attrs.get("complete", False)),

@@ -1,5 +1,7 @@
 """Whether a distribution reaches every real number, which NumPyro's `support` can misstate."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -36,8 +38,7 @@ def _reaches_every_point(prior: dist.TransformedDistribution) -> bool:
     while isinstance(support, constraints.independent):
         support = support.base_constraint
     with jax.ensure_compile_time_eval():
-        points = np.float32(_POINTS[:, None] * np.ones(np.prod(prior.shape(), dtype=int)))
-        points = points.reshape(len(_POINTS), *prior.shape())
+        points: Any = np.multiply.outer(_POINTS, np.ones(prior.shape())).astype("f4")
         for transform in reversed(prior.transforms):
             points = transform.inv(points)
         low, high = (

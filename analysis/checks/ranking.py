@@ -31,7 +31,7 @@ def rank(
     means = by_segment.mean(axis=1)
     difference = means[:, None] - means
     # The first part holds the noise of annealing too, which is independent between segments.
-    parts = [
+    parts: list[tuple] = [
         (
             clustered_standard_error(by_segment[:, None] - by_segment, groups) ** 2,
             len(set(groups)) - 1,

@@ -95,8 +95,10 @@ class MarginalLearning:
         if not loss < state.best_loss + DIVERGENT_LOSS * size:
             return self._from(state.best, state.best_loss, state.cuts + 1)
         stalled = state.last_loss - loss < LEAST_GAIN * size
-        best = (joint, loss) if loss < state.best_loss else (state.best, state.best_loss)
-        return Progress(learner, memory, *best, loss, state.cuts + stalled)
+        best = joint if loss < state.best_loss else state.best
+        return Progress(
+            learner, memory, best, min(loss, state.best_loss), loss, state.cuts + stalled
+        )
 
     def score(self, state: Progress) -> float:
         return float(state.best_loss)

@@ -181,7 +181,7 @@ def _advance(
         products = in_v.T @ in_v / BATCH, in_v.T @ (-u * score - weight[:, None]) / BATCH
         step_size = tuning.step_size * jnp.exp((move.chance.mean() - ACCEPTANCE) / 2)
         means = optax.incremental_update(products, tuning[:2], 1 / MEMORY_STEPS)
-        tuning = Tuning(*means, jnp.minimum(step_size, LARGEST_STEP))
+        tuning = Tuning(means[0], means[1], jnp.minimum(step_size, LARGEST_STEP))
         # Noise in A leaks loud sources into quiet ones, which shrinks B. So its rate falls the
         # faster, and the layer's stays high enough to make up for that.
         share = parameters.warmed(learner)

@@ -42,7 +42,7 @@ def run(
         state, statistics = jax.lax.fori_loop(start, stop, advance, (state, blank))
         return state, (kept(state), statistics)
 
-    results = jax.lax.scan(draw, first, jnp.arange(-1, draws))[1]
+    results: tuple = jax.lax.scan(draw, first, jnp.arange(-1, draws))[1]
     return jax.tree.map(lambda values: values[1:].swapaxes(0, 1), results)
 
 

@@ -48,7 +48,7 @@ class Gaussian(NamedTuple):
     def log_volume(self) -> Array:
         return jnp.log(jnp.diag(self.axes)).sum()
 
-    def shifted(self, by: Array) -> "Gaussian":
+    def shifted(self, by: Any) -> "Gaussian":
         return self._replace(mean=self.mean + by)
 
     def cloud(self) -> Float[Array, "point density"]:
@@ -67,7 +67,7 @@ def standard_cloud(size: int) -> Float[np.ndarray, "point density"]:
     strata = ndtri(0.5 + (np.arange(pairs) + 0.5) / (2 * pairs))
     half = rng.permuted(np.tile(strata, (size, 1)), axis=1).T * rng.choice([-1, 1], (pairs, size))
     left, _, right = np.linalg.svd(half, full_matrices=False)
-    return np.float32(pairs**0.5 * np.vstack([left @ right, -left @ right]))
+    return (pairs**0.5 * np.vstack([left @ right, -left @ right])).astype("f4")
 
 
 def slopes(log_density: LogDensity, gaussian: Gaussian) -> tuple[Array, Array]:
