@@ -28,9 +28,8 @@ docs: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/peers.py $(TRAIN) $(TEST)
 
-# `paper` keeps its weights, which results cite. It is what `denscomp fit $(TRAIN)` learns.
+# `paper` and `calibrated` keep their weights, which results cite. The docs say how they were made.
 pretrained: $(VENV)/.installed
-	$(BIN)/denscomp fit $(TRAIN) --start paper --steps 0 --marginal-steps 1200 -o models/pretrained/calibrated.nc
 	$(BIN)/denscomp fit $(TRAIN) --complete -o build/complete.nc
 	$(BIN)/denscomp fit $(TRAIN) --start build/complete.nc -o models/pretrained/complete.nc
 

@@ -63,7 +63,10 @@ def learn_by_marginal_likelihood(
     end = trainer.run("marginal_likelihood", "−log p(x)", phase, steps.round_steps, phase.is_done)
     first, last = trainer.history["marginal_likelihood"].values[[0, -1]]
     if last == first:
-        logger.warning("learning made held-out sound no likelier, so the weights are the start's")
+        logger.warning(
+            "learning made held-out sound no likelier, so the weights are the start's. If there "
+            'are few speakers to learn from, try freeze="AB"'
+        )
     learned = {name.partition(".")[0] for name in free.prior_params}
     priors = replace(model.priors, **{site: getattr(end.best.priors, site) for site in learned})
     return replace(model, A=end.best.A, priors=priors, **weight_fields(end.best.params))
