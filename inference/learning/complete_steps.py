@@ -16,7 +16,6 @@ import numpy as np
 import optax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike
-from scipy.special import logsumexp
 
 from ...models.joint import Joint
 from ..posterior import annealing, chains, complete, gaussians, hmc
@@ -47,7 +46,7 @@ LARGEST_CHANGE = 0.1
 """Of a source by any other in one step."""
 USUAL_SLOPE = 10
 """A chain whose squared slope is so many times the usual one has yet to find its posterior."""
-SCORE_EFFORT = annealing.Effort(chains=12, variance=1.0, most_temperatures=64)
+SCORE_EFFORT = annealing.Effort(chains=12, variance=2.0, most_temperatures=64)
 
 
 class Tuning(NamedTuple):
@@ -88,8 +87,7 @@ class CompleteSteps:
         return learner, (v, tuning), jax.tree.map(lambda *parts: sum(parts) / count, *sums)
 
     def log_evidence(self, joint: Joint, x: np.ndarray) -> np.ndarray:
-        log_weights = annealing.complete_weights(joint, x, SCORE_EFFORT)
-        return logsumexp(log_weights, axis=1) - np.log(SCORE_EFFORT.chains)
+        return annealing.log_mean(annealing.log_weights(joint, x, SCORE_EFFORT))
 
 
 def relative_gradient(A: Array, u: Array, score: Array) -> Array:
@@ -186,7 +184,7 @@ def _advance(
         # faster, and the layer's stays high enough to make up for that.
         share = parameters.warmed(learner)
         if free.A:
-            of_A = RATE_OF_A * share * rate**1.5, MEMORY_STEPS_OF_A / rate**2
+            of_A = RATE_OF_A * learner.released * share * rate**1.5, MEMORY_STEPS_OF_A / rate**2
             learner = _step_A(learner, u, score, *of_A)
         learner = parameters.step(learner, gradient, RATES, share * rate**0.5)
         total = jax.tree.map(jnp.add, total, learner.parameters)

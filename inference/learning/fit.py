@@ -109,7 +109,7 @@ def fit_corpus(
     if density:
         model = model.with_density(density, seed=settings.seed)
     if settings.marginal_steps:
-        model = learn_by_marginal_likelihood(model, corpus, settings, trainer)
+        model = learn_by_marginal_likelihood(model, corpus, settings, trainer, bool(start))
     provenance = {
         "versions": library_versions(),
         "identity": identity,

@@ -177,7 +177,7 @@ def _step(
         spectra, inverse = cosines @ A, 1 / (learner.information + LEAST_INFORMATION)
         along = (spectra * inverse * gradient.A).sum(0) / (spectra**2 * inverse).sum(0)
         move = inverse * (gradient.A - along * spectra)  # It keeps each column's norm.
-        A = unit_columns(A + RATE_OF_A * share * cosines.T @ move)
+        A = unit_columns(A + RATE_OF_A * learner.released * share * cosines.T @ move)
         learner = learner._replace(parameters=learner.parameters._replace(A=A))
     return parameters.step(learner, gradient, RATES, share)
 

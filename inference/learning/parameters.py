@@ -53,6 +53,7 @@ class Learner(NamedTuple):
     parameters: Parameters
     moments: Any
     information: Any  # The diagonal of A's Fisher information, in the code's own coordinates.
+    released: Any = 1.0  # While this is 0, A and B stay as they are.
 
 
 def check_learnable(learn: Sequence[str], priors: Priors, own_layer: bool, complete: bool) -> None:
@@ -98,6 +99,8 @@ def step(learner: Learner, gradient: Parameters, rates: Rates, share: ArrayLike)
     """Adam on the layer and the priors. Each kind of code moves A in its own way."""
     (of_layer, of_priors), moments = ADAM.update(gradient[1:], learner.moments)  # type: ignore[misc]
     A, params, prior_params = learner.parameters
+    if "B" in of_layer:
+        of_layer["B"] *= learner.released
     params = jax.tree.map(lambda old, move: old + share * rates.layer * move, params, of_layer)
     prior_params = jax.tree.map(
         lambda old, move: old + share * rates.priors * move, prior_params, of_priors

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import scipy.fft
 
 from ...models import FittedModel, Priors
-from ...sound import Segments
+from ...sound import InputError, Segments
 from ...sound.segments import thinned
 from ..coding.starts import initial_v, parse_start
 from ..coding.tuned import choose
 from ..floor import with_floor
 from .basis import BasisLearning
-from .by_map import Numbers, Plan, WeightLearning
+from .by_map import Numbers, Plan, WeightLearning, unit_columns
 from .corpus import Corpus, loud_rows
 from .gist_pathway import learn_gist
+from .ica import learn_basis
 from .settings import Settings
 from .trainer import Trainer
 
@@ -24,7 +24,8 @@ FIRST_B_NORM = 1.8
 DENSITY_RATE = 0.02
 JOINT_RATES = (0.002, 0.0001)
 """Adam's, for B and for A. They are small, since both have all but converged by then."""
-MOST_FIRST_SEGMENTS = 20_000
+MOST_FIRST_SEGMENTS = 50_000
+ICA_STEPS = 1000
 
 
 def with_raw_gist(model: FittedModel) -> FittedModel:
@@ -52,7 +53,7 @@ def first_model(
     if start:
         A = start.A
     elif settings.complete:
-        A = scipy.fft.idct(np.eye(settings.window, dtype="f4"), axis=0, norm="ortho")
+        A = _independent_components(corpus.train, settings.seed)
     else:
         A = _learn_first_A(corpus, settings, priors, trainer)
     gist = learn_gist(corpus.train, corpus.held_out, settings, trainer)
@@ -64,6 +65,15 @@ def first_model(
         x = with_floor(thinned(corpus.train, MOST_FIRST_SEGMENTS)).x
         B, offset = _principal_scales(np.linalg.solve(A, x.T).T, B)
     return FittedModel(A, B, offset, priors, corpus.front_end, gist, complete=settings.complete)
+
+
+def _independent_components(train: Segments, seed: int) -> np.ndarray:
+    """ICA at unit level. From a cosine basis, a prior on u near the Gaussian would never leave."""
+    x = with_floor(thinned(train, MOST_FIRST_SEGMENTS)).x
+    if len(x) < 2 * x.shape[1]:
+        raise InputError(f"a complete code needs {2 * x.shape[1]} segments, and got {len(x)}")
+    x = x / np.sqrt((x**2).mean(axis=1, keepdims=True))
+    return np.asarray(unit_columns(learn_basis(x, 1.0, ICA_STEPS, seed)))
 
 
 def _principal_scales(u: np.ndarray, random_B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """What the samplers share: the loop of warm-up, thinning and kept draws, and its statistics."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,19 +15,39 @@ MOST_FORCE = 10.0  # Far from the posterior, a free fall would never be accepted
 DIVERGENT_ERROR = 1000  # As in NumPyro and Stan.
 
 
+class Schedule(NamedTuple):
+    """The transitions of warm-up and between draws, and how many draws are needed."""
+
+    warmup: Any
+    thin: Any
+    needed: Any
+
+    def left(self, index: ArrayLike) -> Array:
+        """The share of warm-up that is still to come."""
+        return jnp.maximum(self.warmup - index, 0) / jnp.maximum(self.warmup, 1)
+
+
+class Start(NamedTuple):
+    """Where one segment's chains stand."""
+
+    latents: dict[str, Any]
+    step_size: Any
+    key: Any
+
+
 def run(
     transition: Callable[[Array, Any], tuple[Any, dict[str, Array]]],
     first: Any,
     kept: Callable[[Any], Any],
-    warmup: ArrayLike,
     draws: int,
-    thin: ArrayLike,
+    schedule: Schedule,
 ) -> tuple[Any, dict[str, Array]]:
     """Call `transition(index, state) -> (state, statistics)`, on states with a row for each chain.
 
     Returns what is `kept` of the states, and the statistics, by chain and draw. A draw is
-    `diverging` if any transition since the one before was.
+    `diverging` if any transition since the one before was. Draws past those needed are filler.
     """
+    warmup, thin, needed = schedule
     shapes = jax.eval_shape(transition, jnp.int32(0), first)[1]
     blank = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
 
@@ -39,6 +59,7 @@ def run(
         # One loop serves warm-up too, so that the transition is compiled once.
         stop = jnp.int32(warmup + (index + 1) * thin)
         start = jnp.int32(jnp.where(index < 0, 0, stop - thin))
+        stop = jnp.where(index < needed, stop, start)
         state, statistics = jax.lax.fori_loop(start, stop, advance, (state, blank))
         return state, (kept(state), statistics)
 
@@ -46,18 +67,18 @@ def run(
     return jax.tree.map(lambda values: values[1:].swapaxes(0, 1), results)
 
 
-def adapted(step_size: Array, move: Move, index: Array, warmup: ArrayLike) -> Array:
+def adapted(step_size: Array, chance: Array, warmup_left: Array, aim: float = TARGET_ACCEPTANCE) -> Array:
     """Each chain's step size, under a gain that falls to zero as warm-up ends."""
-    gain = 0.5 * jnp.maximum(1 - index / warmup, 0) ** 2
-    return step_size * jnp.exp(gain * (move.chance - TARGET_ACCEPTANCE)).astype(step_size.dtype)
+    gain = 0.5 * warmup_left**2
+    return step_size * jnp.exp(gain * (chance - aim)).astype(step_size.dtype)
 
 
-def statistics(move: Move, step_size: Array, leapfrogs: int) -> dict[str, Array]:
+def statistics(move: Move, log_density: Array, step_size: Array, leapfrogs: int) -> dict[str, Array]:
     """Under ArviZ's names, for the state that the move has left."""
     return {
         "diverging": move.error > DIVERGENT_ERROR,
-        "energy": move.kinetic - move.point.log_density,
-        "lp": move.point.log_density,
+        "energy": (move.momentum**2).sum(axis=1) / 2 - log_density,
+        "lp": log_density,
         "n_steps": jnp.full_like(step_size, leapfrogs),
         "step_size": step_size,
         "acceptance_rate": move.chance,

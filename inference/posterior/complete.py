@@ -8,8 +8,9 @@ from ...models.joint import Joint
 from . import gaussians
 from .gaussians import Gaussian
 from .sites import width
+from .warps import Warp
 
-STEPS = 5
+STEPS = 3
 """Annealing and sampling make up for what more would gain."""
 LOG_SIZE_SHORTFALL = 0.65
 """How far the mean of log |u| lies under the log of its width, for Gaussian and Laplace alike."""
@@ -21,16 +22,27 @@ def guess(joint: Joint, prior: Gaussian, u: Float[Array, "segment sparse"]) -> G
     return gaussians.regression(joint, prior, log_size + LOG_SIZE_SHORTFALL)
 
 
-def approximate(joint: Joint, prior: Gaussian, u: Float[Array, "segment sparse"]) -> Gaussian:
-    """Each row's own Gaussian. `prior` is from `gaussians.fit_prior`."""
-    starts = gaussians.climb(lambda v: joint.log_density(v, u), guess(joint, prior, u))
-    precision = prior.precision
+def log_density(joint: Joint, warp: Warp, w: Array, u: Array) -> Array:
+    """log p(w, u), for each row of w."""
+    v, slope = warp(w)
+    return joint.log_density(v, u) + jnp.log(slope).sum(axis=1)
+
+
+def approximate(
+    joint: Joint, prior: Gaussian, warp: Warp, u: Float[Array, "segment sparse"], locations: Array
+) -> Gaussian:
+    """Each row's own Gaussian over w. `prior` is from `gaussians.fit_prior`."""
+    located, precision = joint.located(locations), prior.precision
+    starts = gaussians.climb(lambda v: located.log_density(v, u), guess(joint, prior, u))
 
     def one(item: tuple) -> Gaussian:
-        v, u = item
-        jacobian = joint.linearise(v)[1]
-        first = Gaussian.from_precision(v, jacobian.T @ jacobian + precision)
-        return gaussians.fit(lambda v: joint.log_density(v, u), first, STEPS)
+        v, u, location = item
+        jacobian, own = joint.linearise(v)[1], warp.shifted(location)
+        axes = gaussians.inverse_root(jacobian.T @ jacobian + precision)
+        deviation = jnp.linalg.norm(axes, axis=0)
+        low, high = own.inverse(jnp.stack([v - deviation, v + deviation]))
+        first = Gaussian((low + high) / 2, axes * (high - low) / (2 * deviation))
+        return gaussians.fit(lambda w: log_density(joint.located(location), own, w, u), first, STEPS)
 
     # Row by row: batched LAPACK calls from several threads can deadlock XLA on a CPU.
-    return jax.lax.map(one, (starts, u))
+    return jax.lax.map(one, (starts, u, locations))

@@ -2,17 +2,19 @@
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp
 
 from ...models import FittedModel
 from ...sound import Audio, Segments
 from ..arguments import check_range
 from . import annealing
+from .diagnostics import pareto_k
 
-TEMPERATURES = 250
+TEMPERATURES = 300
 MOST_TEMPERATURES = 10**6
-COMPLETE_CHAINS = 32
-COMPLETE_VARIANCE = 1.0
+CHAINS = {True: 32, False: 3}
+"""By whether the code is complete."""
+AIMED_VARIANCE = {True: 1.0, False: 0.0}
+"""Of the log weights. An overcomplete code never gets it low enough to stop early."""
 
 
 def log_marginal_likelihood(
@@ -39,23 +41,22 @@ def log_marginal_likelihood(
     Returns:
         Along `segment`, in nats: `log_likelihood`, its Monte Carlo `error`, and the `shortfall` to
         expect in it. `annealing_error` is half the variance of the chains' log weights, which is
-        how far a single chain would fall short.
+        how far a single chain would fall short. `pareto_k` is the shape of the weights' tail: where
+        it is mostly over 0.7, `error` is too small. An overcomplete code has too few chains for it.
     """
     check_range("temperatures", temperatures, 2, MOST_TEMPERATURES)
-    joint, x = model.joint, model.segments(audio).x
-    if model.complete:
-        effort = annealing.Effort(COMPLETE_CHAINS, COMPLETE_VARIANCE, temperatures)
-        log_weights = annealing.complete_weights(joint, x, effort, seed)
-    else:
-        log_weights = annealing.overcomplete_weights(joint, x, temperatures, seed, None, progress)
+    effort = annealing.Effort(CHAINS[model.complete], temperatures, AIMED_VARIANCE[model.complete])
+    x, progress = model.segments(audio).x, progress and not model.complete
+    log_weights = annealing.log_weights(model.joint, x, effort, seed, progress=progress)
     jacobian = np.linalg.slogdet(model.front_end.whitening.astype(np.float64))[1]
     chains, variance = log_weights.shape[1], log_weights.var(axis=1, ddof=1)
     # As for log-normal weights. Their mean is never worse than one of them.
     squared_error = np.minimum(np.expm1(np.minimum(variance, 50)) / chains, variance)
     found = {
-        "log_likelihood": logsumexp(log_weights, axis=1) - np.log(chains) + jacobian,
+        "log_likelihood": annealing.log_mean(log_weights) + jacobian,
         "error": np.sqrt(squared_error),
         "shortfall": squared_error / 2,
         "annealing_error": variance / 2,
     }
-    return xr.Dataset({name: ("segment", nats, {"units": "nat"}) for name, nats in found.items()})
+    scores = {name: ("segment", nats, {"units": "nat"}) for name, nats in found.items()}
+    return xr.Dataset(scores | {"pareto_k": ("segment", [*map(pareto_k, log_weights)])})

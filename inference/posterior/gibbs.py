@@ -1,106 +1,134 @@
 """Gibbs sampling of one segment, for priors on u and the noise that are mixtures of Gaussians.
 
 Given the variances that they mix, u is Gaussian and is drawn exactly. That leaves only v to
-Hamiltonian moves, which follow the one model and take any prior on v.
+Hamiltonian moves, which follow the one model and take any layer. If v's prior is such a mixture
+too, its variances set the scale of each move, which carries a chain through cusps and heavy tails.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from ...models.joint import Joint
-from ..runtime.compilation import compiled, double_precision
 from . import chains, hmc
+from .chains import Schedule, Start
 from .coordinates import Target
+from .gaussians import inverse_root
+from .mixtures import Grid, draw_variance, log_misfit, mixing_grids
 
-LEAPFROGS = 32
-LARGEST_STEP = 0.3  # A larger one sticks where a heavy tail on v meets the data.
+LEAPFROGS = {True: 5, False: 32}
+"""By whether v's prior is taken as a mixture, which leaves its density smooth."""
+LARGEST_STEP = {True: 0.5, False: 0.3}  # A larger one sticks where a heavy tail on v meets the data.
 FIRST_CENTRING = 1e6
 """Warm-up begins centred. Otherwise a scale that starts far too small could only creep up."""
-_MIXTURES = ("gaussian", "laplace", "student-t")
 
 
 def applies_to(joint: Joint) -> bool:
-    noise_fits = joint.is_centred("noise", *_MIXTURES, "multivariate-gaussian")
-    return not joint.complete and joint.is_centred("u", *_MIXTURES) and noise_fits
+    mixed = mixing_grids(joint) if not joint.complete else {}
+    return "u" in mixed and ("noise" in mixed or joint.is_centred("noise", "multivariate-gaussian"))
 
 
 def run_gibbs(
-    target: Target, first: dict, key: Array, warmup: int, draws: int, thin: int
+    grids: dict[str, Grid | None], draws: int, schedule: Schedule, target: Target, start: Start
 ) -> tuple[dict, dict]:
     """u and v, and statistics, by chain and draw."""
-    latents, statistics = double_precision(_run, draws, warmup, thin, key)(target, first)
-    return latents, statistics | {"diverging": statistics["diverging"] > 0}
-
-
-@compiled("draws")
-def _run(
-    draws: int, warmup: ArrayLike, thin: ArrayLike, key: Array, target: Target, first: dict
-) -> tuple[dict, dict]:
-    axes = target.v_axes_given_z()
+    leapfrogs, whitened = LEAPFROGS["v" in grids], _whitened(target)
+    precision = target.v_precision_given_z()
+    axes = inverse_root(precision)
 
     def sweep(index: Array, state: tuple) -> tuple:
         (u, v), size = (state[0][site] for site in "uv"), state[1]
-        u_key, v_key, energy_key = jax.random.split(jax.random.fold_in(key, index), 3)
-        form = target.centred_by(FIRST_CENTRING ** jnp.maximum(1 - 4 * index / warmup, 0))
-        z = _draw_u(target, u, v, u_key) / form.unit(v)
+        keys = jax.random.split(jax.random.fold_in(start.key, index), 5)
+        form = target.centred_by(FIRST_CENTRING ** schedule.left(4 * index))
+        z = _draw_u(target, grids, whitened, u, v, keys[0]) / form.unit(v)
+        step, log_prior, misfit = _prior_on_v(target, grids, precision, axes, v, keys[1])
 
         def log_density(shift: Array) -> Array:
-            return form.log_joint(z, v + shift @ axes) + target.frame.log_volume
+            moved = v + step(shift)
+            return form.log_joint(z, moved, log_prior(moved))
 
         here = hmc.evaluate(log_density, jnp.zeros_like(v))
         move = hmc.move(
-            log_density, here, size[:, None], LEAPFROGS, v_key, most_force=chains.MOST_FORCE
+            log_density, here, size[:, None], leapfrogs, keys[2], most_force=chains.MOST_FORCE
         )
-        moved = v + move.point.position @ axes
+        moved = v + step(move.point.position)
+        moved = _metropolis(moved, v, misfit(moved) - misfit(v), keys[3])
         # ArviZ reads `energy` as the Hamiltonian of the whole state, so u has a momentum too.
-        of_u = (jax.random.normal(energy_key, u.shape) ** 2).sum(axis=1) / 2
-        statistics = chains.statistics(move._replace(kinetic=move.kinetic + of_u), size, LEAPFROGS)
-        size = jnp.minimum(chains.adapted(size, move, index, warmup), LARGEST_STEP)
+        momentum = jnp.hstack([move.momentum, jax.random.normal(keys[4], u.shape)])
+        log_p = form.log_joint(z, moved) + target.frame.log_volume
+        statistics = chains.statistics(move._replace(momentum=momentum), log_p, size, leapfrogs)
+        size = jnp.minimum(chains.adapted(size, move.chance, schedule.left(index)), LARGEST_STEP["v" in grids])
         return ({"u": z * form.unit(moved), "v": moved}, size), statistics
 
-    start = first, jnp.full(len(first["v"]), chains.FIRST_STEP, first["v"].dtype)
-    return chains.run(sweep, start, lambda state: state[0], warmup, draws, thin)
+    return chains.run(sweep, start[:2], lambda state: state[0], draws, schedule)
 
 
-def _draw_u(target: Target, u: Array, v: Array, key: Array) -> Array:
+def _prior_on_v(
+    target: Target, grids: dict, precision: Array, axes: Array, v: Array, key: Array
+) -> tuple:
+    """Three functions: from standard coordinates to a step in v, its log prior, and the misfit."""
+    if "v" not in grids:
+        return lambda shift: shift @ axes, lambda _: None, lambda v: jnp.zeros(len(v))
+    prior, centre = target.joint.priors.v, target.joint.v_location
+    variance = draw_variance(prior, grids["v"], v - centre, key)
+    of_data = precision - target.prior_precision
+    own_axes = jax.lax.map(lambda row: inverse_root(of_data + jnp.diag(1 / row)), variance)
+    return (
+        lambda shift: (shift[:, :, None] * own_axes).sum(axis=1),
+        lambda v: dist.Normal(centre, jnp.sqrt(variance), validate_args=False).log_prob(v).sum(1),
+        lambda v: log_misfit(prior, grids["v"], v - centre),
+    )
+
+
+def _whitened(target: Target) -> tuple[Array, Array]:
+    """A, and the square root of the noise's covariance if that is fixed, after `target.whitening`.
+
+    There the covariance of x is near the identity, and float32 can factor it.
+    """
+    noise, size = target.joint.priors.noise, len(target.x)
+    root = jnp.asarray(noise.scale_tril) if noise.event_shape else jnp.zeros((size, size))
+    if type(noise) is dist.Normal:
+        root = jnp.eye(size) * noise.scale
+    return target.whitening @ target.joint.A, target.whitening @ root
+
+
+def _draw_u(
+    target: Target, grids: dict, whitened: tuple[Array, Array], u: Array, v: Array, key: Array
+) -> Array:
     """Draw the variances given u, and then u given them, as Bhattacharya et al. (2016) do."""
-    A, priors, x, scale = target.joint.A, target.joint.priors, target.x, target.joint.scale(v)
-    keys = jax.random.split(key, 4)
-    variance = scale**2 * _draw_variance(priors.u, u / scale, keys[0])
-    prior_draw = jnp.sqrt(variance) * jax.random.normal(keys[1], u.shape)
-    standard = jax.random.normal(keys[2], (len(u), len(x)))
-    if priors.noise.event_shape:
-        own, shared = jnp.zeros_like(standard), jnp.asarray(priors.noise.scale_tril, x.dtype)
-        noise, common = standard @ shared.T, shared @ shared.T
-    else:
-        own, common = _draw_variance(priors.noise, x - u @ A.T, keys[3]), jnp.zeros(())
-        noise = jnp.sqrt(own) * standard
+    joint, scale, keys = target.joint, target.joint.scale(v), jax.random.split(key, 4)
+    priors, (columns, noise_root) = joint.priors, whitened
+    variance = scale**2 * draw_variance(priors.u, grids["u"], u / scale, keys[0])
+    mixed_noise = "noise" in grids and type(priors.noise) is not dist.Normal
+
+    def misfit(u: Array) -> Array:
+        of_noise = log_misfit(priors.noise, grids.get("noise"), target.x - u @ joint.A.T)
+        return log_misfit(priors.u, grids["u"], u / scale) + of_noise
+
+    if mixed_noise:  # Then each sample's noise is one more source.
+        own = draw_variance(priors.noise, grids["noise"], target.x - u @ joint.A.T, keys[1])
+        columns, variance = jnp.hstack([columns, target.whitening]), jnp.hstack([variance, own])
+    normal = jax.random.normal(keys[2], (len(u), columns.shape[1] + len(columns)))
+    sources = jnp.sqrt(variance) * normal[:, len(columns) :]
+    surprise = target.whitening @ target.x - sources @ columns.T
+    surprise -= normal[:, : len(columns)] @ noise_root.T
 
     def solve(chain: tuple) -> Array:
-        variance, own, surprise = chain
-        covariance = (A * variance) @ A.T + jnp.diag(own) + common
-        return cho_solve((jnp.linalg.cholesky(covariance, symmetrize_input=False), True), surprise)
+        covariance = (columns * chain[0]) @ rows + common
+        factor: Any = jnp.linalg.cholesky(covariance, symmetrize_input=False), True
+        return cho_solve(factor, chain[1])
 
+    rows, common = columns.T, noise_root @ noise_root.T
     # Chain by chain: batched LAPACK calls from several threads can deadlock XLA on a CPU.
-    pull = jax.lax.map(solve, (variance, own, x - prior_draw @ A.T - noise))
-    return prior_draw + variance * (pull @ A)
+    pull = jax.lax.map(solve, (variance, surprise))
+    new = (sources + variance * (pull @ columns))[:, : u.shape[1]]
+    return _metropolis(new, u, misfit(new) - misfit(u), keys[3])
 
 
-def _draw_variance(prior: dist.Distribution, value: Array, key: Array) -> Array:
-    """The variance of the Gaussian that `value` came from, given that value."""
-    size = jnp.abs(value) / prior.scale
-    if type(prior) is dist.StudentT:
-        variance = (prior.df + size**2) / jax.random.chisquare(key, prior.df + 1, size.shape)
-    elif type(prior) is dist.Laplace:
-        # Its inverse is inverse Gaussian: one of two roots, by Michael, Schucany and Haas (1976).
-        root_key, choice_key = jax.random.split(key)
-        half = jax.random.normal(root_key, size.shape) ** 2 / 2
-        larger = size + half + jnp.sqrt(half * (half + 2 * size))
-        chosen = jax.random.uniform(choice_key, size.shape) * (larger + size) < larger
-        variance = jnp.where(chosen, larger, size**2 / larger)
-    else:
-        variance = jnp.ones_like(size)
-    return prior.scale**2 * variance
+def _metropolis(new: Array, old: Array, log_ratio: Array, key: Array) -> Array:
+    accept = -jax.random.exponential(key, log_ratio.shape) <= log_ratio
+    return jnp.where((accept & jnp.isfinite(new).all(axis=1))[:, None], new, old)

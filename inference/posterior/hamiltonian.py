@@ -4,38 +4,26 @@ In the frame of its own Gaussian that posterior is so round that NUTS's trees wo
 """
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
-from ..runtime.compilation import compiled
 from . import chains, hmc
+from .chains import Schedule, Start
 from .coordinates import Target
 
-LEAPFROGS = 8
+LEAPFROGS = 4
 
 
-@compiled("draws")
-def run_hmc(
-    target: Target, first: dict, key: Array, warmup: ArrayLike, draws: int, thin: ArrayLike
-) -> tuple[dict, dict]:
-    """u and v, and statistics, by chain and draw. Each chain adapts its own step size."""
+def run_hmc(_: dict, draws: int, schedule: Schedule, target: Target, start: Start) -> tuple:
+    """v, and statistics, by chain and draw. Each chain adapts its own step size."""
 
     def transition(index: Array, state: tuple) -> tuple:
-        (point, size), own_key = state, jax.random.fold_in(key, index)
+        (point, size), key = state, jax.random.fold_in(start.key, index)
         move = hmc.move(
-            target.log_density,
-            point,
-            size[:, None],
-            LEAPFROGS,
-            own_key,
-            most_force=chains.MOST_FORCE,
+            target.log_density, point, size[:, None], LEAPFROGS, key, most_force=chains.MOST_FORCE
         )
-        state = move.point, chains.adapted(size, move, index, warmup)
-        return state, chains.statistics(move, size, LEAPFROGS)
+        state = move.point, chains.adapted(size, move.chance, schedule.left(index))
+        return state, chains.statistics(move, move.point.log_density, size, LEAPFROGS)
 
-    point = hmc.evaluate(target.log_density, target.position(**first))
-    start = point, jnp.full_like(point.excess, chains.FIRST_STEP)
-    positions, statistics = chains.run(
-        transition, start, lambda state: state[0].position, warmup, draws, thin
-    )
+    first = hmc.evaluate(target.log_density, target.position(start.latents)), start.step_size
+    positions, statistics = chains.run(transition, first, lambda s: s[0].position, draws, schedule)
     return target.latents(positions), statistics

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
+from jax.scipy.special import ndtr
 from jaxtyping import Array, ArrayLike
 
 LogDensity: TypeAlias = Callable[[Array], Array]
@@ -32,10 +33,10 @@ class Point(NamedTuple):
 
 
 class Move(NamedTuple):
-    """Where each chain is, its kinetic energy there, and the proposal's error in energy."""
+    """Where each chain is, its momentum there, and the proposal's error in energy."""
 
     point: Point
-    kinetic: Array
+    momentum: Array
     error: Array
 
     @property
@@ -57,12 +58,17 @@ def move(
     *,
     beta: ArrayLike = 1.0,
     most_force: float = jnp.inf,
+    carried: tuple[float, ArrayLike] = (0.0, 0.0),
 ) -> Move:
-    """One transition. It stays exact under a limit on the force, which the acceptance ignores."""
-    momentum_key, size_key, accept_key = jax.random.split(key, 3)
-    shape = point.position.shape
+    """One transition. It stays exact under a limit on the force, which the acceptance ignores.
+
+    `carried` is a share, and the last move's momentum, of which that share lasts (Horowitz 1991).
+    """
+    # One call for all the random numbers, since each call is slow to compile.
+    normal = jax.random.normal(key, (len(point.position), point.position.shape[1] + 2))
+    lengthening, threshold = ndtr(normal[:, :2]).T
     # A random size, or a path could be a whole orbit every time.
-    step = size * jax.random.uniform(size_key, (shape[0], 1), minval=0.4, maxval=1.6)
+    step = size * (0.4 + 1.2 * lengthening[:, None])
 
     def kick(point: Point) -> Array:
         return step / 2 * jnp.clip(beta * point.gradient - point.position, -most_force, most_force)
@@ -75,12 +81,13 @@ def move(
     def energy(point: Point, momentum: Array) -> Array:
         return -(beta * point.excess + log_normal(point.position) + log_normal(momentum))
 
-    before = point, jax.random.normal(momentum_key, shape)
+    before = point, carried[0] * carried[1] + (1 - carried[0] ** 2) ** 0.5 * normal[:, 2:]
     after = jax.lax.fori_loop(0, leapfrogs, leapfrog, before)
     error = jnp.nan_to_num(energy(*after) - energy(*before), nan=jnp.inf)
-    accept = jnp.log(jax.random.uniform(accept_key, error.shape)) < -error
-    kept, momentum = jax.tree.map(lambda new, old: jnp.where(accept, new.T, old.T).T, after, before)
-    return Move(kept, (momentum**2).sum(axis=1) / 2, error)
+    accept = jnp.log(threshold) < -error
+    refused = point, -before[1]
+    kept, momentum = jax.tree.map(lambda a, b: jnp.where(accept, a.T, b.T).T, after, refused)
+    return Move(kept, momentum, error)
 
 
 def log_normal(points: ArrayLike) -> Array:

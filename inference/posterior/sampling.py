@@ -1,40 +1,29 @@
 """Posteriors over (u, v), as a DataTree for ArviZ."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jaxtyping import Array
-from tqdm import tqdm
 
 from ...models import FittedModel
 from ...sound import Audio, InputError, Segments
 from ..arguments import check_choice, check_range
 from ..coding.starts import initial_v, prior_on_v
 from ..latents import dimensions
-from ..runtime.compilation import compiled, single_precision
-from ..runtime.threads import side_by_side
+from ..runtime.batches import in_batches
+from ..runtime.compilation import compiled
 from . import gibbs
-from .coordinates import Target, find_target
-from .diagnostics import ess_and_r_hat, pareto_k, warn_of_shortfalls
-from .gaussians import fit_prior
-from .hamiltonian import run_hmc
-from .nuts import run_nuts
-from .variational import run_vi
+from .blocks import SAMPLERS, block_size, by_chains, by_variation, stream
+from .coordinates import Target, Targets, target_finder
+from .diagnostics import warn_of_shortfalls
+from .mixtures import mixing_grids
 
 PosteriorMethod: TypeAlias = Literal["auto", "gibbs", "hmc", "nuts", "mean-field", "full-rank"]
 
-SAMPLERS: dict[str, tuple[Callable, int]] = {
-    "gibbs": (gibbs.run_gibbs, 400),
-    "hmc": (run_hmc, 150),
-    "nuts": (run_nuts, 150),
-}
-"""Each sampler, and its default warm-up."""
-AIMED_ESS_SHARE = 0.15
-MOST_THINNING = 8
 MOST_BYTES = 2**31
 _OMISSIBLE = ("u", "posterior_predictive", "prior")
 
@@ -59,16 +48,16 @@ def sample_posterior(
     Args:
         model: The fitted model.
         audio: Segments from `model.segments`, or audio to cut with its defaults.
-        method: "gibbs" needs Laplace, Gaussian or Student-t priors on u and the noise, and "hmc" a
-            complete code. "nuts" takes any model, and is far slower. "auto" takes the first that
-            applies. "mean-field" and "full-rank" are variational Gaussians, which have one chain
-            and report `pareto_k`.
+        method: "hmc" needs a complete code, and "gibbs" priors on u and the noise that are scale
+            mixtures of Gaussians, as all the usual ones are. "nuts" takes any model, and is far
+            slower. "auto" takes the first that applies. "mean-field" and "full-rank" are
+            variational Gaussians, which have one chain and report `pareto_k`.
         chains: The Markov chains.
         draws: The draws that each chain keeps.
         warmup: The transitions in which each chain finds the posterior and its step size. By
             default 400 of Gibbs, or 150 of the others.
-        thin: The transitions for each kept draw. By default 1, and up to 8 for a segment whose
-            least ESS of v is under 15% of its draws.
+        thin: The transitions for each kept draw. By default it doubles, up to 32, until a
+            segment's least ESS is 15% of its draws.
         init: The start of v, as for `initial_values`; a start for each chain; or values, of shape
             (segment, density) or (chain, segment, density).
         gist_prior: Centre the prior on v at the gist's prediction.
@@ -95,29 +84,27 @@ def sample_posterior(
     segments, chains = model.segments(audio), chains if method in SAMPLERS else 1
     _check_size(model, len(segments), chains, draws, omit)
     joint, locations = prior_on_v(model, segments, gist_prior)
-    prior = jax.device_get(fit_prior(joint))
+    find = target_finder(joint)
     starts = _starts(model, segments, init, chains, seed)
 
-    @single_precision
-    def sample(index: int) -> dict[str, dict[str, np.ndarray]]:
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), index), 3)
-        target = find_target(joint, prior, segments.x[index], locations[index])
-        first = target.with_v(
-            0.5 * jax.random.normal(keys[0], (chains, len(target.frame.mean))), starts[:, index]
-        )
-        if method in SAMPLERS:
-            latents, statistics = _mcmc(target, first, keys[1], method, draws, warmup, thin)
-        else:
-            latents, statistics = _vi(target, first, keys[1], method, draws)
-        groups = jax.device_get(_describe(tuple(sorted(omit)), target, latents, keys[2]))
-        return groups | {"sample_stats": statistics}
+    grids = mixing_grids(joint) if method == "gibbs" else {}
 
-    results = side_by_side(sample, range(len(segments)))
-    bar = tqdm(results, method, total=len(segments), unit="segment", disable=not progress)
+    def sample(x: np.ndarray, location: np.ndarray, v: np.ndarray, numbers: np.ndarray) -> tuple:
+        targets = find(x, location)
+        if method in SAMPLERS:
+            options = method, grids, draws, warmup, thin
+            latents, statistics, checks = by_chains(targets, v, seed, numbers, *options)
+        else:
+            latents, statistics, checks = by_variation(targets, v, seed, numbers, method, draws)
+        groups = _describe(tuple(sorted(omit)), targets, latents, seed, numbers)
+        return groups | {"sample_stats": statistics}, checks
+
+    rows = segments.x, locations, starts.swapaxes(0, 1), np.arange(1, len(segments) + 1)
+    size = block_size(method, chains * draws)
+    groups, checks = in_batches(sample, *rows, size=size, progress=method if progress else None)
+    warn_of_shortfalls(checks)
     attrs = {"method": method, "priors": (joint.priors if gist_prior else model.priors).to_json()}
-    tree = _data_tree(list(bar), segments, attrs)
-    warn_of_shortfalls(tree)
-    return tree
+    return _data_tree(groups, segments, attrs)
 
 
 def _resolve(method: PosteriorMethod, model: FittedModel) -> PosteriorMethod:
@@ -133,41 +120,25 @@ def _resolve(method: PosteriorMethod, model: FittedModel) -> PosteriorMethod:
     return method
 
 
-def _mcmc(
-    target: Target,
-    first: Array,
-    key: Array,
-    method: str,
-    draws: int,
-    warmup: int | None,
-    thin: int | None,
-) -> tuple[dict, dict]:
-    run, usual_warmup = SAMPLERS[method]
-    counts = warmup or usual_warmup, draws
-    latents, statistics = run(target, target.latents(first), key, *counts, thin or 1)
-    if thin is None and target.joint.n_density:
-        v = np.moveaxis(np.asarray(latents["v"]), -1, 0)
-        shortfall = AIMED_ESS_SHARE * v[0].size / ess_and_r_hat(v)[0].min()
-        if not shortfall <= 1:
-            thin = math.ceil(min(MOST_THINNING, 1.3 * shortfall))
-            last = {site: values[:, -1] for site, values in latents.items()}
-            again = jax.random.fold_in(key, 1)
-            latents, statistics = run(target, last, again, *counts, thin)
-    return latents, jax.device_get(statistics)
-
-
-def _vi(target: Target, first: Array, key: Array, method: str, draws: int) -> tuple[dict, dict]:
-    positions, log_ratios = run_vi(target, first[0], key, method == "full-rank", draws)
-    ratios = np.asarray(log_ratios, np.float64)[None]
-    statistics = {"log_ratio": ratios, "pareto_k": pareto_k(ratios[0]), "elbo": ratios.mean()}
-    return target.latents(positions[None]), statistics
-
-
 @compiled("omit")
-def _describe(omit: tuple[str, ...], target: Target, latents: dict, key: Array) -> dict[str, dict]:
-    """All that the one model says of these draws."""
-    joint, (chains, draws, _) = target.joint, latents["u"].shape
-    u, v = (latents[site].reshape(chains * draws, latents[site].shape[2]) for site in "uv")
+def _describe(
+    omit: tuple[str, ...], targets: Targets, latents: dict, seed: int, numbers: Array
+) -> dict[str, dict]:
+    def one(target: Target, latents: dict, number: Array) -> dict[str, dict]:
+        groups = _groups(target, latents, stream(seed, number, -1))
+        if "u" in omit:
+            del groups["posterior"]["u"], groups["prior"]["u"]
+        return {name: group for name, group in groups.items() if not name.startswith(omit)}
+
+    return targets.map(one, latents, numbers, in_turn=True)
+
+
+def _groups(target: Target, latents: dict, key: Array) -> dict[str, dict]:
+    """All that the one model says of one segment's draws."""
+    joint, (chains, draws, size) = target.joint, latents["v"].shape
+    u = target.known[0] if joint.complete else latents["u"].reshape(chains * draws, -1)
+    u = jnp.broadcast_to(u, (chains * draws, joint.A.shape[1]))
+    v = latents["v"].reshape(chains * draws, size)
     terms, keys = joint.given(v, u, target.x), jax.random.split(key)
     log_prior = dict(terms.log_densities)
     log_likelihood = log_prior.pop("x")
@@ -182,10 +153,7 @@ def _describe(omit: tuple[str, ...], target: Target, latents: dict, key: Array) 
         "prior": {name: prior[name] for name in [*terms.values, "u"]},
         "prior_predictive": {"x": prior["x"]},
     }
-    if "u" in omit:
-        del groups["posterior"]["u"], groups["prior"]["u"]
-    kept = {name: group for name, group in groups.items() if not name.startswith(omit)}
-    return jax.tree.map(lambda a: a.reshape(len(a) // draws, draws, *a.shape[1:]), kept)
+    return jax.tree.map(lambda a: a.reshape(len(a) // draws, draws, *a.shape[1:]), groups)
 
 
 def _starts(
@@ -219,17 +187,16 @@ def _check_size(
         )
 
 
-def _data_tree(results: list[dict], segments: Segments, attrs: dict[str, str]) -> xr.DataTree:
-    def stacked(group: str, name: str) -> tuple[tuple[str, ...], np.ndarray]:
-        values = [result[group].pop(name) for result in results]
-        if not np.ndim(values[0]):
-            return ("segment",), np.array(values)
-        own = dimensions(name, values[0].ndim - 2)
-        return ("chain", "draw", "segment", *own), np.stack(values, axis=2)
+def _data_tree(found: dict[str, dict], segments: Segments, attrs: dict[str, str]) -> xr.DataTree:
+    def variable(name: str, values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+        if values.ndim == 1:
+            return ("segment",), values
+        own = dimensions(name, values.ndim - 3)
+        return ("chain", "draw", "segment", *own), np.moveaxis(values, 0, 2)
 
     groups = {
-        group: xr.Dataset({name: stacked(group, name) for name in list(names)}, attrs=attrs)
-        for group, names in results[0].items()
+        group: xr.Dataset({name: variable(name, own) for name, own in arrays.items()}, attrs=attrs)
+        for group, arrays in found.items()
     }
     groups["observed_data"] = xr.Dataset({"x": (("segment", "lag"), segments.x)})
     about = {"time": segments.time, "recording": segments.recording, "rms": segments.rms}

@@ -13,7 +13,6 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import LowerCholeskyAffine, PermuteTransform
 from numpyro.infer import SVI, Trace_ELBO
 
-from ..runtime.compilation import compiled
 from .coordinates import Target
 
 STEPS = 1500
@@ -22,7 +21,6 @@ PARTICLES = 8
 RATES = {"mean": 0.1, "widths": 0.02, "factor": 0.002}
 
 
-@compiled("full_rank", "draws")
 def run_vi(
     target: Target, start: Array, key: Array, full_rank: bool, draws: int
 ) -> tuple[Array, Array]:

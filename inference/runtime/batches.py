@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
 from .threads import side_by_side
 
@@ -30,10 +31,12 @@ def batch_size() -> int:
     return 256 if on_cpu() else 4096
 
 
-def in_batches(function: Callable[..., Any], *rows: Any, size: int | None = None) -> Any:
+def in_batches(
+    function: Callable[..., Any], *rows: Any, size: int | None = None, progress: str | None = None
+) -> Any:
     """Apply `function` to pytrees of per-segment arrays. It always sees `size` rows.
 
-    Zeros fill the last batch, and what it makes of them is dropped.
+    Zeros fill the last batch, and what it makes of them is dropped. `progress` names a bar to show.
     """
     size = size or batch_size()
     rows = jax.tree.map(np.asarray, rows)
@@ -48,8 +51,15 @@ def in_batches(function: Callable[..., Any], *rows: Any, size: int | None = None
 
         return jax.device_get(function(*jax.tree.map(cut, rows)))
 
-    results = side_by_side(run, range(0, count, size))
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+    starts, whole = range(0, count, size), None
+    with tqdm(desc=progress, total=count, unit="segment", disable=not progress) as bar:
+        for start, result in zip(starts, side_by_side(run, starts), strict=True):
+            if whole is None:
+                whole = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), result)
+            for into, part in zip(*map(jax.tree.leaves, (whole, result)), strict=True):
+                into[start : start + size] = part[: count - start]
+            bar.update(min(size, count - start))
+    return whole
 
 
 def until_converged(
