@@ -105,6 +105,7 @@ def encode(
     channel: shared.Channel = None,
     labels: Annotated[bool, Option(help="Attach the phone labels beside each file.")] = True,
     tier: shared.Tier = None,
+    speakers: shared.Speakers = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
 ) -> None:
@@ -125,6 +126,7 @@ def encode(
             channel=channel,
             labels=labels,
             tier=tier,
+            speakers=speakers,
             init=init,
             budget=budget,
             method=method,

@@ -1,6 +1,8 @@
 """Starts, MAP codes, learning, posteriors and evidence."""
 
+from .alignment import line_up
 from .coding.code_files import encode_files
+from .coding.code_folders import open_codes
 from .coding.encoding import EncodeOptions, encode
 from .coding.starts import initial_values
 from .learning.fit import fit
@@ -25,7 +27,9 @@ __all__ = [
     "fit",
     "fit_linear",
     "initial_values",
+    "line_up",
     "log_marginal_likelihood",
+    "open_codes",
     "sample_components",
     "sample_posterior",
 ]

@@ -95,6 +95,11 @@ class FittedModel:
         return {name: value for name, value in named.items() if value is not None}
 
     @property
+    def digest(self) -> str:
+        """Sixteen hex digits that name these very weights and priors. Results carry them."""
+        return fingerprint(self)
+
+    @property
     def joint(self) -> Joint:
         A, params = jax.tree.map(lambda a: np.asarray(a, np.float32), (self.A, self.params))
         return Joint.of(A, params, self.priors, layer=self.layer, complete=self.complete)
@@ -216,7 +221,7 @@ def check_priors_apply(priors: Priors, before: Priors, *, own_layer: bool, compl
 
 
 def fingerprint(model: FittedModel) -> str:
-    """A hash of all that the model's results depend on."""
+    """A hash of all that the model's results depend on. The specification fixes its bytes."""
     layer = [v.values for group in model._layer_groups.values() for v in group.values()]
     parts = [*vars(model.front_end).values(), *vars(model.gist).values(), model.complete, *layer]
     described = json.dumps([model.priors.to_json(), model.layer and model.layer.sizes])

@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Int64, Shaped
 
 from .errors import InputError
 
 Sliceable = TypeVar("Sliceable", "Segments", np.ndarray, list)
+CHECKSUM_BASE = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +60,14 @@ class Segments:
     def silent(self) -> Bool[np.ndarray, " segment"]:
         """Whether each segment is digital silence."""
         return np.count_nonzero(self.waveform, axis=1) == 0
+
+    @property
+    def checksum(self) -> Int64[np.ndarray, " segment"]:
+        """A hash of each segment's samples and time, by which results line up."""
+        words = np.ascontiguousarray(self.waveform, np.float32).view(np.uint32)
+        powers = np.cumprod(np.full(words.shape[1], CHECKSUM_BASE, np.uint64))
+        time = np.ascontiguousarray(self.time, np.float64).view(np.uint64)
+        return (time + np.einsum("nl,l->n", words, powers)).view(np.int64)
 
     def __len__(self) -> int:
         return len(self.waveform)

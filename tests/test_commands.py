@@ -10,7 +10,7 @@ import pytest
 import soundfile
 import xarray as xr
 
-from denscomp.inference import encode, encode_files, fit_linear
+from denscomp.inference import encode, encode_files, fit_linear, line_up
 from denscomp.models import load
 
 
@@ -37,7 +37,7 @@ def test_each_file_of_a_folder_holds_its_own_codes(made_up, sentence, tmp_path, 
     for source in encode_files(model, sentence.parent, tmp_path, hop_ms=20, progress=False):
         codes = xr.load_dataset(tmp_path / f"{source.name}.nc")
         expected = encode(model, model.segments(source, hop_ms=20))
-        xr.testing.assert_equal(codes, expected.drop_vars(["recording", "gain"]))
+        xr.testing.assert_equal(line_up(codes), expected.drop_vars("gain"))
         assert codes.attrs["gain"] == expected.attrs["gain"]
 
 

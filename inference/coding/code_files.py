@@ -18,7 +18,7 @@ from ...models.locks import exclusive, exclusive_folder
 from ...models.netcdf import library_versions
 from ...models.outputs import check_apart, check_room, check_writable, netcdf_bytes, replacing
 from ...models.seals import content_hash, is_intact, seal_file
-from ...sound import InputError
+from ...sound import InputError, Speakers
 from ...sound.files import AudioFile, find_audio
 from ...sound.frontend import CHUNK
 from ..runtime.tasks import check_jobs, run_tasks
@@ -30,6 +30,7 @@ STORED_ROWS = 256
 """The rows in each of a file's HDF5 chunks."""
 WORKING_COPIES = 4
 """About how many copies of a chunk's segments and codes a task holds at its peak."""
+_TEXTS = ("recording", "speaker", "phone")
 _templates: dict[str, bytes] = {}
 
 
@@ -53,6 +54,7 @@ def encode_files(
     channel: int | None = None,
     labels: bool = True,
     tier: str | None = None,
+    speakers: Speakers | None = None,
     progress: bool = True,
     **options: Any,
 ) -> dict[Path, str]:
@@ -63,6 +65,7 @@ def encode_files(
     waits for the first. The recordings of a folder run through joblib, so a
     `joblib.parallel_config` spreads them over processes or machines, and an unusable one does not
     stop the rest. The options are those of `FittedModel.segments` and `EncodeOptions`.
+    `open_codes` reads the output.
 
     Returns:
         For each recording: "encoded", "skipped", or the reason why it failed.
@@ -75,7 +78,7 @@ def encode_files(
         EncodeOptions(**options),
     )
     audio, output = Path(audio), Path(output)
-    files = find_audio([audio])
+    files = find_audio([audio], speakers=speakers)
     if not audio.is_dir():
         check_apart(output, [audio])
         check_writable(output)
@@ -109,7 +112,7 @@ def _encode_file(model: FittedModel, audio: AudioFile, output: Path, recipe: Rec
         (recording,) = model.front_end.open([audio], **recipe.reading)
         segments = model.front_end.stream(recording, **recipe.cutting)
         chunks = encode_chunks(model, segments, recipe.solving)
-        unconverged, count = _write(output, chunks, f"{recipe.model} {recipe.solving}", made_from)
+        unconverged, count = _write(output, chunks, recipe, made_from)
     if unconverged and recipe.solving.budget is None:
         logger.warning("%s: %d of %d segments did not converge", audio.path, unconverged, count)
     return "encoded"
@@ -120,6 +123,7 @@ def _describe(audio: AudioFile, recipe: Recipe) -> str:
     sources = [audio.path, audio.labels if recipe.cutting["labels"] else None]
     return json.dumps(
         {"model": recipe.model, "versions": recipe.versions, "audio": audio.path.name}
+        | {"recording": audio.name, "speaker": audio.speaker}
         | {"sha256": {path.name: content_hash(path) for path in sources if path}}
         | {**recipe.reading, **recipe.cutting, **asdict(recipe.solving)},
         default=lambda number: number.item(),
@@ -137,14 +141,14 @@ def _made_from(output: Path) -> str | None:
 
 
 def _write(
-    output: Path, chunks: Iterator[xr.Dataset], layout: str, made_from: str
+    output: Path, chunks: Iterator[xr.Dataset], recipe: Recipe, made_from: str
 ) -> tuple[int, int]:
     """Append chunk after chunk. Return the numbers of unconverged segments and of all."""
     unconverged = count = 0
     with replacing(output) as scratch:
         for chunk in chunks:
             if not count:
-                scratch.write_bytes(_template(layout, chunk))
+                scratch.write_bytes(_template(recipe, chunk))
             check_room(scratch, _most_bytes(chunk))
             with h5py.File(scratch, "r+") as file:
                 file.attrs.update(made_from=made_from, gain=chunk.attrs["gain"])
@@ -161,15 +165,21 @@ def _append(stored: h5py.Dataset, start: int, values: np.ndarray) -> None:
     stored.id.set_extent((start + len(values), *values.shape[1:]))
     place = stored.id.get_space()
     place.select_hyperslab((start,) + (0,) * (values.ndim - 1), values.shape)
+    if stored.dtype == object:  # A file's name need not be valid UTF-8.
+        texts = {text: text.encode(errors="replace") for text in set(values)}
+        values = np.array([texts[text] for text in values], object)
     values = np.ascontiguousarray(values, stored.dtype)
     stored.id.write(h5py.h5s.create_simple(values.shape), place, values)
 
 
-def _template(layout: str, chunk: xr.Dataset) -> bytes:
+def _template(recipe: Recipe, chunk: xr.Dataset) -> bytes:
     """A file to write over, kept for the next recording: making it is slower than a sentence."""
+    layout = f"{recipe.model} {recipe.solving}"
     if (content := _templates.get(layout)) is None:
         rows = chunk.isel(time=[0] * STORED_ROWS)  # xarray ignores chunks longer than the data.
-        rows["phone"] = rows.phone.copy(data=np.full(STORED_ROWS, "", object))  # Text would linger.
+        rows.attrs = rows.attrs | {"model_digest": recipe.model}
+        for name in _TEXTS:  # Text would linger.
+            rows[name] = rows[name].copy(data=np.full(STORED_ROWS, "", object))
         for name in _along_time(rows):
             rows.variables[name].encoding = {"chunksizes": rows[name].shape}
         content = netcdf_bytes(xr.DataTree(rows), unlimited_dims=("time",))
@@ -180,10 +190,8 @@ def _template(layout: str, chunk: xr.Dataset) -> bytes:
 
 def _most_bytes(chunk: xr.Dataset) -> int:
     """A bound on how far the chunk grows the file. HDF5 crashes if the disk fills under it."""
-    rows, labels = (
-        chunk.sizes["time"],
-        "".join(chunk.variables["phone"].values).encode(errors="replace"),
-    )
+    rows, texts = chunk.sizes["time"], ("".join(chunk.variables[name].values) for name in _TEXTS)
+    labels = "".join(texts).encode(errors="replace")
     return (chunk.nbytes // rows + 256) * (rows + STORED_ROWS) + len(labels) + 2**16
 
 

@@ -11,6 +11,7 @@ import xarray as xr
 from ...models import FittedModel
 from ...sound import Audio, Segments
 from ...sound.frontend import CHUNK
+from ..alignment import labelled, labels
 from ..arguments import check_choice, check_range
 from ..latents import dimensions, named_latents
 from ..runtime.batches import TOLERANCE, Solution, in_batches
@@ -65,18 +66,22 @@ def encode(model: FittedModel, audio: Audio | Segments, **options: Any) -> xr.Da
         **options: Any field of `EncodeOptions`, such as `init`, `budget` or `sparse`.
 
     Returns:
-        `v`, `u` and `converged` along `time`. A layer of your own gives its latents in place of
-        `v`, under their own names. `gap_v` and `gap_u` give the distance to each stage's optimum in
-        nats: a bound from the tuned solvers, and an estimate from AutoDelta. `steps_v` and
-        `steps_u` count iterations. Digital silence has no optimum in v, so it is marked `silent`,
-        and its codes are zero.
+        `v`, `u` and `converged` along `segment`, with each one's `time`, `recording`, `speaker`
+        and `phone`, and the attribute `model_digest`. A layer of your own gives its latents in
+        place of `v`, under their own names.
+        `gap_v` and `gap_u` give the distance to each stage's optimum in nats: a bound from the
+        tuned solvers, and an estimate from AutoDelta. `steps_v` and `steps_u` count iterations.
+        Digital silence has no optimum in v, so it is marked `silent`, and its codes are zero.
     """
     chosen, segments = EncodeOptions(**options), model.segments(audio)
-    parts = encode_chunks(model, _chunks(segments), chosen)
-    codes = xr.concat(parts, "time", data_vars="minimal", coords="minimal", compat="override")
+    parts = [
+        part.drop_vars(part.coords).rename_dims(time="segment")
+        for part in encode_chunks(model, _chunks(segments), chosen)
+    ]
+    codes = xr.concat(parts, "segment", data_vars="minimal", coords="minimal", compat="override")
     if np.ptp(segments.gain):
         del codes.attrs["gain"]
-    return codes.assign_coords(recording=("time", segments.recording), gain=("time", segments.gain))
+    return labelled(codes.assign_coords(gain=("segment", segments.gain)), segments, model)
 
 
 def converged_v(model: FittedModel, segments: Segments, method: Method = "auto") -> np.ndarray:
@@ -95,6 +100,7 @@ def density_objective(model: FittedModel, segments: Segments, v: np.ndarray) -> 
 def encode_chunks(
     model: FittedModel, chunks: Iterable[Segments], options: EncodeOptions
 ) -> Iterator[xr.Dataset]:
+    """Each chunk's codes along `time`, as a file of one recording holds them."""
     model.priors.check_modes()
     rng, weights, joint = np.random.default_rng(options.seed), model.weights_dataset(), model.joint
     attrs = {"init": options.init, "budget": -1 if options.budget is None else options.budget}
@@ -116,10 +122,7 @@ def encode_chunks(
         converged = np.all([solution.gap <= TOLERANCE for solution in stages.values()], axis=0)
         codes = xr.Dataset(
             variables | {"converged": ("time", converged), "silent": ("time", segments.silent)},
-            coords={
-                "time": ("time", segments.time, {"units": "s"}),
-                "phone": ("time", segments.phone),
-            },
+            coords=labels(segments, "time"),
             attrs=weights.attrs | attrs | {"gain": segments.gain[0]},
         )
         if options.keep_segments:
