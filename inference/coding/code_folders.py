@@ -115,11 +115,6 @@ def _stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _forwards_if_empty(part: Any, size: int) -> Any:
-    """xarray's adapter fails on an empty slice that runs backwards."""
-    return slice(0) if isinstance(part, slice) and not range(size)[part] else part
-
-
 @dataclass(eq=False)
 class _Rows(BackendArray):
     """One variable of all the files, end to end. No file stays open."""
@@ -131,7 +126,6 @@ class _Rows(BackendArray):
     dtype: np.dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        key = type(key)(tuple(map(_forwards_if_empty, key.tuple, self.shape)))
         support = indexing.IndexingSupport.OUTER_1VECTOR
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
