@@ -6,14 +6,19 @@ TRAIN ?= data/speech/train
 TEST ?= data/speech/test
 PACKAGES := sound models inference analysis cli
 
-.PHONY: demo test lint docs bench pretrained
+.PHONY: demo test test-slow lint docs digests bench pretrained
 
 demo: $(VENV)/.installed
 	$(BIN)/denscomp reproduce --quick -o out
 
 # Two workers fill two cores, where more threads would only spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
 test: $(VENV)/.installed-test
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.installed-test
+	$(PYTEST) -m slow
 
 # mypy needs the folders under the name that they install as.
 lint: $(VENV)/.installed-dev
@@ -22,8 +27,13 @@ lint: $(VENV)/.installed-dev
 	mkdir -p build/types && ln -sfn ../.. build/types/denscomp
 	MYPYPATH=build/types $(BIN)/mypy $(PACKAGES:%=-p denscomp.%)
 
-docs: $(VENV)/.installed-dev
-	$(BIN)/python docs/make_api.py > docs/api.md
+# From nothing, since Sphinx warns only of the pages that it reads again.
+docs: $(VENV)/.installed-docs
+	rm -rf build/site build/doctrees build/jupyter_execute
+	$(BIN)/sphinx-build --quiet --fail-on-warning -c docs -d build/doctrees . build/site
+
+digests: $(VENV)/.installed
+	$(BIN)/python docs/vectors/publish_digests.py
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/peers.py $(TRAIN) $(TEST)
@@ -32,6 +42,7 @@ bench: $(VENV)/.installed-bench
 pretrained: $(VENV)/.installed
 	$(BIN)/denscomp fit $(TRAIN) --complete -o build/complete.nc
 	$(BIN)/denscomp fit $(TRAIN) --start build/complete.nc -o models/pretrained/complete.nc
+	$(MAKE) digests
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

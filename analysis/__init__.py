@@ -5,6 +5,7 @@ from .checks.calibration import gap_coverage, predictive_checks, prior_energy_ra
 from .checks.comparison import compare
 from .checks.diagnosis import diagnose
 from .checks.map_checks import map_against_posterior, start_sensitivity, typicality
+from .features import DensityFeatures
 from .filters.plots import plot_tuning, plot_waveforms
 from .filters.report import report_filters
 from .filters.tuning import fit_power_law, measure_tuning, waveforms_of
@@ -32,8 +33,11 @@ from .plots.component_plots import (
     plot_sparse_components,
 )
 from .plots.posterior_plots import plot_marginals, plot_start_sensitivity
+from .plots.profile_plots import plot_component
+from .plots.recording_plots import plot_recording
 
 __all__ = [
+    "DensityFeatures",
     "centres_of_mass",
     "compare",
     "component_modulation",
@@ -57,11 +61,13 @@ __all__ = [
     "pitch_units",
     "plot_am_units",
     "plot_comparison",
+    "plot_component",
     "plot_density_components",
     "plot_embeddings",
     "plot_learning_curves",
     "plot_marginals",
     "plot_modulation_centres",
+    "plot_recording",
     "plot_sparse_components",
     "plot_start_sensitivity",
     "plot_study",

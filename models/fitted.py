@@ -15,11 +15,13 @@ from jaxtyping import ArrayLike, Float
 
 from ..sound import Audio, FrontEnd, InputError, Segments
 from . import layers
+from .families import summarise
 from .gist import Gist
 from .hierarchical import hierarchical_model, paper_layer
 from .joint import Joint, Layer
 from .netcdf import write_model_file
 from .priors import Priors
+from .summary import html_summary
 
 KIND = "hierarchical"
 
@@ -199,6 +201,33 @@ class FittedModel:
             f"{self.n_density} density components{layer}, {len(self.A)} samples at {self.rate} Hz, "
             f"{self.priors!r}>"
         )
+
+    def _repr_html_(self) -> str:
+        n_lags, n_sparse = self.A.shape
+        layer = f"the paper's, log λ = b₀ + Bv, with {self.n_density} density components"
+        if self.layer:
+            latents = ", ".join(f"{name} ({size})" for name, size in self.layer.sizes)
+            layer = f"{self.layer.name}, with the latents {latents or 'none'}"
+        code = "complete, u = A⁻¹x" if self.complete else "x = Au + noise"
+        sites = [
+            "u",
+            *["v"] * bool(self.n_density and not self.layer),
+            *["noise"] * (not self.complete),
+        ]
+        facts = {
+            "Segment": f"{1000 * n_lags / self.rate:g} ms: {n_lags} samples at {self.rate:,} Hz",
+            "Density layer": layer if self.layer or self.n_density else "flat, log λ = b₀",
+            "Sparse layer": f"{code}, with {n_sparse} sparse components",
+            **{f"Prior on {site}": summarise(getattr(self.priors, site)) for site in sites},
+        }
+        if train := self.provenance.get("data", {}).get("train"):
+            counts = (f"{train[name]:,} {name}" for name in ("segments", "recordings", "speakers"))
+            facts["Learned from"] = ", ".join(counts)
+        if self.history:
+            facts["Learned by"] = (
+                "marginal likelihood" if "marginal_likelihood" in self.history else "MAP"
+            )
+        return html_summary(f"Fitted model {self.digest}", facts)
 
 
 def weight_fields(params: dict[str, np.ndarray]) -> dict[str, Any]:

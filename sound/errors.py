@@ -1,4 +1,4 @@
-"""The one error that stands for bad input, and warnings that are not repeated."""
+"""The error that stands for bad input, and warnings that are not repeated."""
 
 import logging
 from collections.abc import Hashable
@@ -9,6 +9,10 @@ _warned: set[Hashable] = set()
 
 class InputError(ValueError):
     """Input that cannot be used. The message is one line that names the input and the cause."""
+
+
+class OnlySilence(InputError):
+    """A recording in which nothing sounds."""
 
 
 def warn_once(message: str, topic: Hashable = None) -> None:

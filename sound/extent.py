@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from .decoding import Source
-from .errors import InputError
+from .errors import OnlySilence
 
 # A run of equal samples this long is flat: digital silence, under a DC offset if it is not zero.
 FLAT_SECONDS = 0.01
@@ -50,7 +50,7 @@ def measure_extent(source: Source) -> Extent:
     low = 2 if (silent & at_start).any() else 0
     high = len(borders) - (3 if (silent & at_end).any() else 1)
     if low > high or not (sounds := borders[high] - borders[low]) or not (stop or len(flat) > 2):
-        raise InputError(f"{source.name}: holds only silence")
+        raise OnlySilence(f"{source.name}: holds only silence")
     mean = float((sums[high] - sums[low]) / sounds)
     return Extent(int(borders[low]), int(borders[high]), length, mean, flat)
 

@@ -84,7 +84,7 @@ class FrontEnd:
             speakers=speakers,
         )
         given = {id(item) for item in audio} if isinstance(audio, list | tuple) else set()
-        self._warn_of_narrow_bands([r for r in recordings if id(r) not in given])
+        self.warn_of_narrow_bands([r for r in recordings if id(r) not in given])
         return recordings
 
     def segments(
@@ -196,7 +196,7 @@ class FrontEnd:
         row = 4 * (self.window + self.context_frames * len(self.mel_filters)) + 40
         check_memory(f"{count:,} segments", 2 * row * count, remedy)  # As chunks, and joined.
 
-    def _warn_of_narrow_bands(self, recordings: list[Recording]) -> None:
+    def warn_of_narrow_bands(self, recordings: list[Recording]) -> None:
         """One warning for a call, and one for a folder that is opened file by file."""
         if (training := _training_power(self)) is None:
             return

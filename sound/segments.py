@@ -69,6 +69,11 @@ class Segments:
         time = np.ascontiguousarray(self.time, np.float64).view(np.uint64)
         return (time + np.einsum("nl,l->n", words, powers)).view(np.int64)
 
+    @property
+    def shape(self) -> tuple[int]:
+        """So that scikit-learn splits segments as it does an array."""
+        return (len(self),)
+
     def __len__(self) -> int:
         return len(self.waveform)
 

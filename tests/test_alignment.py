@@ -168,6 +168,13 @@ def test_any_selection_from_disk_is_that_from_memory(written, rows, columns):
     xr.testing.assert_identical(lazy.isel(chosen).load(), expected)
 
 
+def test_dask_sums_a_folder_in_parts(written):
+    codes = open_codes(written)
+    means = codes.chunk(segment=50).u.groupby("speaker").mean()
+    assert means.chunks
+    xr.testing.assert_allclose(means.compute(), codes.u.groupby("speaker").mean(), atol=1e-5)
+
+
 def test_opening_reads_no_codes(made_up, sentence, tmp_path, rng):
     wide = made_up(rng.normal(size=(8, 400)) / 3, rng.normal(size=(400, 2)) / 3)
     encode_files(wide, sentence, tmp_path / "a.nc", hop_ms=2)

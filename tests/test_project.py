@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -82,9 +83,10 @@ def test_the_wheel_holds_all_the_source_and_data_and_runs_elsewhere(tmp_path):
     )
 
 
-def test_the_api_reference_is_current():
-    made = subprocess.check_output([sys.executable, ROOT / "docs/make_api.py"], text=True)
-    assert made == (ROOT / "docs/api.md").read_text(), "run `make docs`"
+def test_the_citation_and_the_changelog_are_of_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text()
+    assert f"\n## {version}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
