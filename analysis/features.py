@@ -78,7 +78,7 @@ class DensityFeatures(TransformerMixin, BaseEstimator):
         if not model.n_density:
             raise InputError("the model has no density components, so it has no v")
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._items(X, model, reset=True)
         self.model_ = model
         return self
@@ -132,7 +132,7 @@ class DensityFeatures(TransformerMixin, BaseEstimator):
             yield np.arange(len(items)), items
             return
         front_end, opened = self.model_.front_end, []
-        options = {"rate": front_end.rate, "least_samples": front_end.window}
+        options: dict[str, Any] = {"rate": front_end.rate, "least_samples": front_end.window}
         for row, item in enumerate(items):
             if isinstance(item, Segments):
                 yield np.full(len(item), row), self.model_.segments(item)

@@ -49,7 +49,8 @@ def by_phone(segments: Segments, values: np.ndarray) -> pd.DataFrame:
 
 def strongest(segments: Segments, values: np.ndarray, sign: int, count: int) -> list[Excerpt]:
     """The excerpts, no two overlapping, where the values go farthest from zero with this sign."""
-    left, found = sign * values.astype(float), []
+    left = sign * values.astype(float)
+    found: list[Excerpt] = []
     while len(found) < count and left.max() > 0:
         row = int(left.argmax())
         time, same = segments.time[row], segments.recording == segments.recording[row]

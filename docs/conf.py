@@ -6,7 +6,9 @@ import tomllib
 from pathlib import Path
 
 from docutils import nodes
+from docutils.utils.math import MathError
 from docutils.utils.math.latex2mathml import tex2mathml
+from sphinx.util import logging
 
 ROOT = Path(__file__).parents[1]
 # Pages and notebooks that are not named here follow those that are, in the manual or the notebooks.
@@ -79,9 +81,15 @@ def keep_plain(app, what, name, item, options, lines):
 
 
 def write_math(writer, node):
-    """As MathML, which browsers draw with no script from elsewhere. Faulty TeX stops the build."""
+    """As MathML, which browsers draw with no script from elsewhere."""
     block = isinstance(node, nodes.math_block)
-    mathml = tex2mathml(node.astext(), as_block=block)
+    try:
+        mathml = tex2mathml(node.astext(), as_block=block)
+    except MathError as error:
+        logging.getLogger(__name__).warning("%s", error, location=node)
+        mathml = ""
+    # Browsers leave no space after a function's name.
+    mathml = re.sub("<mo>(&ApplyFunction;|\u2061)", r'<mo rspace="0.15em">\1', mathml)
     writer.body.append(f'<div class="math">{mathml}</div>' if block else mathml)
     raise nodes.SkipNode
 

@@ -82,7 +82,7 @@ class SegmentIndex(xr.Index):
         rows = indexers.get(self.dimension)
         if isinstance(rows, xr.Variable):
             rows = rows.values if rows.dims == (self.dimension,) else None
-        if not (isinstance(rows, slice) or np.ndim(rows) == 1):
+        if rows is None or not (isinstance(rows, slice) or np.ndim(rows) == 1):
             return None
         columns = {name: values[rows] for name, values in self.columns.items()}
         return type(self)(columns, self.checksums[rows], self.dimension)

@@ -9,7 +9,7 @@ AS_TEXT = "tex2jax_ignore mathjax_ignore"
 
 def html_summary(title: str, facts: Mapping[str, str]) -> str:
     """Every word stays text, since names come from users' files."""
-    left = 'style="text-align:left"'
+    left = 'style="text-align:left;padding-right:1em"'
     rows = "".join(
         f"<tr><th {left}>{escape(name)}</th><td {left}>{escape(fact)}</td></tr>"
         for name, fact in facts.items()

@@ -178,8 +178,8 @@ def _template(recipe: Recipe, chunk: xr.Dataset) -> bytes:
     if (content := _templates.get(layout)) is None:
         rows = chunk.isel(time=[0] * STORED_ROWS)  # xarray ignores chunks longer than the data.
         rows.attrs = rows.attrs | {"model_digest": recipe.model}
-        for name in _TEXTS:  # Text would linger.
-            rows[name] = rows[name].copy(data=np.full(STORED_ROWS, "", object))
+        for text in _TEXTS:  # Text would linger.
+            rows[text] = rows[text].copy(data=np.full(STORED_ROWS, "", object))
         for name in _along_time(rows):
             rows.variables[name].encoding = {"chunksizes": rows[name].shape}
         content = netcdf_bytes(xr.DataTree(rows), unlimited_dims=("time",))
