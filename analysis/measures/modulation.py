@@ -12,6 +12,10 @@ from .components import density_components
 
 BANDWIDTH_HZ = 125.0
 """The standard deviation of the spectrogram's Gaussian filters. In time it is 1.3 ms."""
+BANDWIDTHS_HZ = (BANDWIDTH_HZ / 2, BANDWIDTH_HZ, 2 * BANDWIDTH_HZ)
+"""The paper does not give its own, so claims are scored at each of these."""
+PAPER_BOUND = 0.9
+"""The spectral modulation, in cycles/kHz, under which the paper's centres of mass lie."""
 RANGE_DB = 50.0
 _OVERSAMPLING = 4
 
@@ -88,6 +92,12 @@ def centres_of_mass(spectra: xr.DataArray) -> xr.Dataset:
         weights[{axis: 0}] /= 2  # Every other modulation stands for both of its signs.
     total = weights.sum(axes) + 1e-30
     return xr.Dataset({axis: (weights * weights[axis]).sum(axes) / total for axis in axes})
+
+
+def joint_share(centres: xr.Dataset) -> float:
+    """The share of centres in the top third of both modulations. Independence gives a ninth."""
+    high = centres > centres.quantile(2 / 3)
+    return float((high.spectral & high.temporal).mean())
 
 
 def modulation_match(components: xr.DataArray, speech: xr.DataArray) -> dict[str, float]:

@@ -46,15 +46,25 @@ def phone_separation(model: FittedModel, segments: Segments, seed: int = 0) -> x
     """
     known, unknown = _balanced_halves(segments, np.random.default_rng(seed))
     sides = representations(model, known), representations(model, unknown)
-    counts = [count for count in NEIGHBOURS if count < len(known)]
+    return separation(*sides, known.phone, unknown.phone)
+
+
+def separation(
+    known: dict[str, np.ndarray],
+    unknown: dict[str, np.ndarray],
+    known_phones: np.ndarray,
+    unknown_phones: np.ndarray,
+) -> xr.Dataset:
+    """`phone_separation` of any named representations."""
+    counts = [count for count in NEIGHBOURS if count < len(known_phones)]
 
     def accuracy(learned_on: np.ndarray, scored_on: np.ndarray) -> float:
-        classifier = KNeighborsClassifier(10).fit(learned_on, known.phone.astype(str))
-        return classifier.score(scored_on, unknown.phone.astype(str))
+        classifier = KNeighborsClassifier(10).fit(learned_on, known_phones.astype(str))
+        return classifier.score(scored_on, unknown_phones.astype(str))
 
     embedded, full, positions = [], [], []
-    for name in sides[0]:
-        first, second = (side[name].astype(np.float64) for side in sides)
+    for name in known:
+        first, second = (side[name].astype(np.float64) for side in (known, unknown))
         maps = [embedding(count).fit(first) for count in counts]
         embedded.append([accuracy(lle.embedding_, lle.transform(second)) for lle in maps])
         full.append(accuracy(first, second))
@@ -65,8 +75,8 @@ def phone_separation(model: FittedModel, segments: Segments, seed: int = 0) -> x
             "full": ("representation", full),
             "position": (("representation", "segment", "axis"), positions),
         },
-        {"representation": list(sides[0]), "neighbours": counts, "phone": ("segment", known.phone)},
-        {"chance": 1 / len(set(known.phone))},
+        {"representation": list(known), "neighbours": counts, "phone": ("segment", known_phones)},
+        {"chance": 1 / len(set(known_phones))},
     )
 
 

@@ -1,6 +1,6 @@
 """Classify density components as harmonic, type-I AM, type-II AM or none.
 
-The criteria were fixed on planted components (`planted.py`) before any learned one was classified.
+The criteria were fixed on planted components before any learned one was classified.
 """
 
 from itertools import product
@@ -14,7 +14,9 @@ import xarray as xr
 from jaxtyping import Float
 
 from ...models import FittedModel
+from ...sound import InputError
 from .components import density_components, directions, power_envelopes, power_spectra
+from .residue import residue_curves, residue_test
 
 KINDS = ("harmonic", "type-I AM", "type-II AM")
 RATES_HZ = np.geomspace(60, 400, 128)  # Wider than the voice range that the paper claims.
@@ -57,8 +59,15 @@ def pitch_units(model: FittedModel, seed: int = 0) -> xr.Dataset:
     at a false discovery rate of 5%. An AM unit is of type II if its strongest weight under 500 Hz
     is at least half its modulation's, stands 3.5 deviations out from the other low weights, and
     lies within 25% of the modulation rate.
+
+    `residue` tests for type II by a unit's responses, whatever its weights. It is true if the
+    `envelope_rate` at which unresolved harmonics swing v most, and the `tone_rate` at which a pure
+    tone drives it most, lie within three semitones. Each is NaN where its curve has no clear peak.
     """
-    return classify(model.A, density_components(model), model.rate, seed)
+    if not model.n_density:
+        raise InputError("the model has no density components to classify")
+    by_weights = classify(model.A, density_components(model), model.rate, seed)
+    return by_weights.assign(residue_test(residue_curves(model, seed)))
 
 
 def classify(A: np.ndarray, B: np.ndarray, rate: float, seed: int = 0) -> xr.Dataset:
@@ -94,7 +103,9 @@ def classify(A: np.ndarray, B: np.ndarray, rate: float, seed: int = 0) -> xr.Dat
 
 
 def count_kinds(units: xr.Dataset) -> dict[str, int]:
-    return {kind: int((units.kind == kind).sum()) for kind in KINDS}
+    """How many units are of each kind by their weights, and how many pass the response test."""
+    counts = {kind: int((units.kind == kind).sum()) for kind in KINDS}
+    return counts | {"residue": int(units.residue.sum())}
 
 
 def smoothness_modes(A: np.ndarray) -> Float[np.ndarray, "sparse mode"]:

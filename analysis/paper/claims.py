@@ -1,111 +1,158 @@
-"""The paper's claims, each with the rule that turns our measurements into a verdict."""
+"""The paper's claims, each with the rule that turns our measurements into a verdict.
+
+A claim that loses to its control is not reproduced, and one whose control was not run is not
+tested. A verdict that changes with a choice which the paper leaves open depends on that choice.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from ..measures.modulation import centres_of_mass, component_modulation
+from ..measures.modulation import PAPER_BOUND, joint_share
 from ..measures.pitch_criteria import KINDS, count_kinds
-from ..reports.claims import Claim, spread, verdict
-from .findings import GIST, Findings, SeedFindings
-from .study import PAPER_STARTS, outcome_table
+from ..measures.residue import agreement_by_chance
+from ..plots.figures import start_name
+from ..reports.claims import NOT_TESTED, Claim, Verdict, across, spread, verdict
+from .findings import DEFAULT_DECAY, GIST, Findings, SeedFindings
+from .nulls import NOISE, SCRAMBLED, SHUFFLED
+from .study import CONTROL_STARTS, PAPER_STARTS, outcome_table
 
-MOST_IN_NOISE = 0.04
+MOST_IN_NULLS = 0.04
+SIGNIFICANCE = 0.05
+RANDOM_STARTS = tuple(start for start in PAPER_STARTS if start.startswith("random"))
 
-# For each gain that the paper claims: the measure, its good direction, and the least that counts.
+
+class Gain(NamedTuple):
+    """A measure, its good direction, the least gain that counts, and the starts to be beaten."""
+
+    measure: str
+    direction: int
+    margin: float
+    rivals: tuple[str, ...] = PAPER_STARTS[1:]
+
+
 GIST_GAINS = {
-    "matches the modulation spectrum of speech better": ("power_at_centres_db", +1, 0.05),
-    "makes the components less redundant": ("redundancy", -1, 0.01),
-    "raises the components' mean usage": ("usage", +1, 0.005),
-    "makes the coefficients sparser": ("sparseness", +1, 0.005),
-    "speeds convergence": ("steps", -1, 0.2),
-    "leads to a more likely code": ("objective", -1, 0.2),
+    "matches the modulation spectrum of speech better": Gain("power_at_centres_db", +1, 0.05),
+    # The paper finds the local variance no more redundant than the gist.
+    "makes the components less redundant": Gain("redundancy", -1, 0.01, RANDOM_STARTS),
+    "raises the components' mean usage": Gain("usage", +1, 0.005),
+    "makes the coefficients sparser": Gain("sparseness", +1, 0.005),
+    "speeds convergence": Gain("steps", -1, 0.2),
+    "leads to a more likely code": Gain("objective", -1, 0.2),
 }
 
 
 def paper_claims(findings: Findings) -> list[Claim]:
-    table = outcome_table(findings.outcomes)
+    table, seeds = outcome_table(findings.outcomes), findings.seeds
+    units = [seed.units for seed in seeds]
     return [
-        _principal_components(findings.seeds),
-        *_pitch_units(findings),
-        *_modulation(findings),
+        _principal_components(findings.explained_by_context),
+        *weight_claims(units, findings.null_units, findings.counts_by_decay()),
+        residue_claim(units, findings.null_units),
+        *modulation_claims([seed.centres for seed in seeds]),
         *(gist_claim(table, gain) for gain in GIST_GAINS),
-        *_phones(findings.seeds),
-        _smoothness(findings.seeds),
+        *_phones(seeds),
+        _smoothness(seeds),
     ]
 
 
 def gist_claim(table: xr.Dataset, gain: str) -> Claim:
-    measure, direction, margin = GIST_GAINS[gain]
+    measure, direction, margin, rivals = GIST_GAINS[gain]
     arms = table.isel(arm=(table.variant == "") & np.isfinite(table.budget))
     values = arms[measure].set_index(arm=["budget", "start", "seed"]).unstack()
-    beaten = (direction * (values.sel(start=GIST) - values) > margin).all("seed")
-    rivals = list(PAPER_STARTS[1:])
-    wins = beaten.sel(start=rivals).sum("start")
-    form, texts = ".3f" if margin < 0.05 else ".2f", []
+    has_controls = set(CONTROL_STARTS) <= set(values.start.values)
+    form, texts, verdicts = ".3f" if margin < 0.05 else ".1f", [], []
     for budget in values.budget.values:
-        means = values.sel(budget=budget, start=rivals).mean("seed")
-        best = means.start[np.argmax(direction * means.fillna(-direction * np.inf).values)].item()
-        gist, rival = (
-            spread(values.sel(budget=budget, start=s).values, form) for s in (GIST, best)
+        own = values.sel(budget=budget)
+        lead = direction * (own.sel(start=GIST) - own)
+        beaten, ahead = (lead > margin).all("seed"), lead.mean("seed") < -margin
+        verdicts.append(
+            verdict(
+                fully=bool(beaten.sel(start=list(rivals)).all()),
+                partly=not ahead.sel(start=list(rivals)).any(),
+                beats_control=bool(beaten.sel(start=list(CONTROL_STARTS)).all())
+                if has_controls
+                else None,
+            )
         )
-        text = f"{budget:g} steps: gist {gist}, best other ({best}) {rival}; "
-        text += f"beats {int(wins.sel(budget=budget))} of 4"
-        if "shuffled-gist" in values.start:
-            wins_control = beaten.sel(budget=budget, start="shuffled-gist")
-            text += f" and {'also' if wins_control else 'not'} a shuffled gist"
-        texts.append(text + ".")
+        means = direction * own.sel(start=list(rivals)).mean("seed")
+        best = rivals[int(np.argmax(means.fillna(-np.inf).values))]
+        shown = [GIST, best, *CONTROL_STARTS * has_controls]
+        listed = (f"{start_name(s)} {own.sel(start=s).values.mean():{form}}" for s in shown)
+        texts.append(f"{budget:g} steps: {'; '.join(listed)}.")
     return Claim(
         f"The gist start {gain}",
         "stated, with no number",
         " ".join(texts),
-        f"At some limited budget and in every seed, its {measure.replace('_', ' ')} beats that of "
-        f"all four other starts by {margin:g}. Partly: of two.",
-        verdict(fully=bool(wins.max() == len(rivals)), partly=bool(wins.max() >= 2)),
+        f"In every seed it beats, by {margin:g}, both controls (zero and a shuffled gist) and "
+        f"{'the random starts' if rivals == RANDOM_STARTS else 'the four other starts'}, of which "
+        "the best is shown. Partly: it beats the controls, and none of those beats it.",
+        across({"the step budget": verdicts}),
     )
 
 
-def _principal_components(seeds: list[SeedFindings]) -> Claim:
-    shares = np.array([seed.summary["explained"] for seed in seeds])
-    miss = np.abs(shares - 0.95).max()
-    return Claim(
-        "50 principal components hold most of the gist spectrogram's variance",
-        "about 95%",
-        spread(shares, ".1%"),
-        "Within 2 points. Partly: within 5.",
-        verdict(fully=miss <= 0.02, partly=miss <= 0.05),
-    )
-
-
-def _pitch_units(findings: Findings) -> list[Claim]:
-    units = [seed.units for seed in findings.seeds]
+def weight_claims(
+    units: list[xr.Dataset],
+    nulls: dict[str, list[xr.Dataset]],
+    by_decay: dict[float, list[dict[str, float]]],
+) -> list[Claim]:
+    """`by_decay` has each seed's counts of kinds under other weight decays than the default."""
     size = units[0].sizes["density_component"]
-    harmonic, first, second = np.array([list(count_kinds(u).values()) for u in units]).T
-    false = [sum(count_kinds(u).values()) for us in findings.noise_units.values() for u in us]
-    clean = max(false, default=0) <= MOST_IN_NOISE * size
-    in_noise = f"pitch units in noise: {spread(false, '.2g')}" if false else "noise not tested"
+    groups = {DEFAULT_DECAY: [count_kinds(u) for u in units]} | by_decay
+    counts = {d: np.array([[c[kind] for c in groups[d]] for kind in KINDS]) for d in sorted(groups)}
+    # Scrambled speech keeps its harmonics, so it is no null for these.
+    false = [
+        int(u.kind.isin(KINDS).sum())
+        for name, group in nulls.items()
+        if not name.startswith(SCRAMBLED)
+        for u in group
+    ]
+    clean = max(false) <= MOST_IN_NULLS * size if _ran(nulls, NOISE, SHUFFLED) else None
+    in_nulls = "noise not run" if clean is None else f"at most {max(false)} in the nulls"
+
+    def judged(rule: Callable[..., tuple[bool, bool]]) -> Verdict:
+        outcomes = (rule(*kinds) for kinds in counts.values())
+        verdicts = [verdict(fully=f, partly=p, beats_control=clean) for f, p in outcomes]
+        return across({"the weight decay": verdicts})
+
+    def over_decays(values: Callable[[np.ndarray], float], form: str) -> str:
+        found = [values(kinds) for kinds in counts.values()]
+        return f"; {min(found):{form}} to {max(found):{form}} over weight decays" * bool(by_decay)
+
+    harmonic, first, second = counts[DEFAULT_DECAY]
     rates = [u.rate.values[u.kind.isin(KINDS)] for u in units]
-    in_range = [np.mean((r >= 90) & (r <= 250)) if r.size else 0.0 for r in rates]
+    in_range = np.array([np.mean((r >= 90) & (r <= 250)) if r.size else 0.0 for r in rates])
     found = np.concatenate(rates)
     return [
         Claim(
             "A share of the density components is harmonic",
             "about a quarter",
-            f"{spread(harmonic / size, '.0%')}; {in_noise}",
-            "From a sixth to a third on average, with at most 4% pitch units in noise. Partly: at "
-            "least two in every seed.",
-            verdict(
-                fully=clean and 1 / 6 <= harmonic.mean() / size <= 1 / 3,
-                partly=clean and harmonic.min() >= 2,
+            spread(harmonic / size, ".0%")
+            + over_decays(lambda kinds: kinds[0].mean() / size, ".0%")
+            + f"; {in_nulls}",
+            "From a sixth to a third on average. Partly: from a tenth to a half in every seed. "
+            "Control: at most 4% pitch units in noise and in a shuffled B.",
+            judged(
+                lambda h, *_: (
+                    1 / 6 <= h.mean() / size <= 1 / 3,
+                    size / 10 <= h.min() and h.max() <= size / 2,
+                )
             ),
         ),
         Claim(
-            "Both types of AM unit occur",
+            "The weights show both types of AM unit",
             "type I and type II",
-            f"type I: {spread(first, '.2g')}; type II: {spread(second, '.2g')}",
-            "Both in every seed, with the same noise control. Partly: one or other in every seed.",
-            verdict(
-                fully=clean and min(first.min(), second.min()) > 0,
-                partly=clean and (first + second).min() > 0,
+            f"type I: {spread(first, '.2g')}; type II: {spread(second, '.2g')}"
+            + over_decays(lambda kinds: kinds[2].mean(), ".2g"),
+            "Both in every seed. Partly: AM units in every seed, and both types in most. The same "
+            "control.",
+            judged(
+                lambda _, one, two: (
+                    np.minimum(one, two).min() > 0,
+                    (one + two).min() > 0 and (np.minimum(one, two) > 0).mean() > 0.5,
+                )
             ),
         ),
         Claim(
@@ -114,80 +161,120 @@ def _pitch_units(findings: Findings) -> list[Claim]:
             f"{spread(in_range, '.0%')} do; all lie from {found.min():.0f} to {found.max():.0f} Hz"
             if found.size
             else "no pitch units",
-            "90% of them on average, in a search from 60 to 400 Hz. Partly: half.",
-            verdict(fully=bool(np.mean(in_range) >= 0.9), partly=bool(np.mean(in_range) >= 0.5)),
+            "90% of them on average, in a search from 60 to 400 Hz, where chance gives 54%. "
+            "Partly: 75% in every seed. The same control.",
+            verdict(
+                fully=in_range.mean() >= 0.9, partly=in_range.min() >= 0.75, beats_control=clean
+            ),
         ),
     ]
 
 
-def _modulation(findings: Findings) -> list[Claim]:
-    seeds, budget = findings.seeds, findings.outcomes[0].arm.budget
-    limited = [
-        (centres_of_mass(component_modulation(outcome.model)).spectral < 0.9).mean()
-        for outcome in findings.outcomes
-        if (outcome.arm.start, outcome.arm.budget) == (GIST, budget)
-    ]
-    under = np.array([(seed.centres.spectral < 0.9).mean() for seed in seeds])
-    narrow = np.array([(seed.narrow_centres.spectral < 0.9).mean() for seed in seeds])
-    top = [seed.centres > seed.centres.quantile(2 / 3) for seed in seeds]
-    joint = np.array([(high.spectral & high.temporal).mean() for high in top])
+def residue_claim(units: list[xr.Dataset], nulls: dict[str, list[xr.Dataset]]) -> Claim:
+    counts = np.array([int(u.residue.sum()) for u in units])
+    most = max((int(u.residue.sum()) for group in nulls.values() for u in group), default=0)
+    expected, p = agreement_by_chance(units)
+    ran = _ran(nulls, NOISE, SCRAMBLED, SHUFFLED)
+    return Claim(
+        "Some units answer both a pure tone and a residue of the same f0",
+        "its type II, read from the weights",
+        f"{spread(counts, '.2g')} units; "
+        + (f"at most {most} in the nulls" if ran else "nulls not run")
+        + f"; {expected:.1f} if units swap their tone curves (p = {p:.2g})",
+        "More in every seed than in any null. Partly: on average. Control: more than when the "
+        "units that follow an envelope swap their tone curves, at p < 0.05.",
+        verdict(
+            fully=counts.min() > most,
+            partly=counts.mean() > most,
+            beats_control=p < SIGNIFICANCE if ran else None,
+        ),
+    )
+
+
+def modulation_claims(centres: list[xr.Dataset]) -> list[Claim]:
+    """From each seed's centres of mass, along the `bandwidth` of the spectrogram's filters."""
+    widths = centres[0].bandwidth.values
+    by_width = [[own.sel(bandwidth=width) for own in centres] for width in widths]
+    under = np.array([[(c.spectral < PAPER_BOUND).mean() for c in row] for row in by_width])
+    joint = np.array([list(map(joint_share, row)) for row in by_width])
+
+    def listed(shares: np.ndarray) -> str:
+        pairs = zip(shares, widths, strict=True)
+        return "; ".join(f"{spread(row, '.0%')} with filters of {w:g} Hz" for row, w in pairs)
+
+    choice = "the spectrogram's filter width"
     return [
         Claim(
             "Centres of mass have a low spectral modulation",
-            "under 0.9 cycles/kHz",
-            f"{spread(under, '.0%')} lie under it; {spread(narrow, '.0%')} with a spectrogram "
-            f"whose filters are half as wide; {spread(np.array(limited), '.0%')} when learned from "
-            f"the gist in {budget} steps",
-            "90% of them on average. Partly: half.",
-            verdict(fully=under.mean() >= 0.9, partly=under.mean() >= 0.5),
+            f"under {PAPER_BOUND} cycles/kHz",
+            f"under it: {listed(under)}",
+            "90% of them on average. Partly: 75% in every seed.",
+            across(
+                {choice: [verdict(fully=r.mean() >= 0.9, partly=r.min() >= 0.75) for r in under]}
+            ),
         ),
         Claim(
             "High spectral and high temporal modulation do not go together",
             "a star-shaped pattern",
-            f"{spread(joint, '.0%')} lie in the top third of both; independence gives 11%",
-            "At most half of what independence gives, in every seed. Partly: less on average.",
-            verdict(fully=joint.max() <= 1 / 18, partly=joint.mean() < 1 / 9),
+            f"in the top third of both: {listed(joint)}",
+            "In every seed, at most half of the 11% that independence gives. Partly: under 11%.",
+            across(
+                {choice: [verdict(fully=r.max() <= 1 / 18, partly=r.max() < 1 / 9) for r in joint]}
+            ),
         ),
     ]
+
+
+def _ran(nulls: dict[str, list[xr.Dataset]], *sounds: str) -> bool:
+    return all(any(name.startswith(sound) for name in nulls) for sound in sounds)
+
+
+def _principal_components(by_context: dict[int, float]) -> Claim:
+    misses = [abs(share - 0.95) for share in by_context.values()]
+    return Claim(
+        "50 principal components hold most of the gist spectrogram's variance",
+        "about 95%",
+        "; ".join(f"{share:.1%} of {frames} frames" for frames, share in by_context.items()),
+        "Within 2 points. Partly: within 5.",
+        across(
+            {"the context's length": [verdict(fully=m <= 0.02, partly=m <= 0.05) for m in misses]}
+        ),
+    )
 
 
 def _phones(seeds: list[SeedFindings]) -> list[Claim]:
     clusters = "v clusters phones better than u and waveforms do", "shown in its figure 3"
     neighbours = "The LLE's neighbour count does not matter", "stated, with no number"
     rules = (
-        "Held-out accuracy in the LLE plane (the median over neighbour counts) is higher for v in "
-        "every seed. Partly: only before the embedding.",
-        "From 5 to 80 neighbours, v's accuracy moves by at most 5 points on average. Partly: 15.",
+        "Held-out accuracy in the LLE plane is higher for v in every seed. Partly: on average.",
+        "From 5 to 80 neighbours, v's accuracy moves by at most 5 points on average. Partly: 10.",
     )
     scored = [seed.phones for seed in seeds if seed.phones is not None]
     if not scored:
         return [
-            Claim(*claim, "too few phone labels", rule, "not tested")
+            Claim(*claim, "too few phone labels", rule, NOT_TESTED)
             for claim, rule in zip((clusters, neighbours), rules, strict=True)
         ]
-    phones = xr.concat(
-        [p[["embedded", "full"]].drop_vars("phone", errors="ignore") for p in scored], "seed"
-    )
-    embedded, names = phones.embedded.median("neighbours"), ("v", "u", "waveform")
-
-    def v_is_best(accuracy: xr.DataArray) -> bool:
-        others = accuracy.sel(representation=list(names[1:]))
-        return bool((accuracy.sel(representation="v") > others).all())
-
-    shown = [f"{n} {spread(embedded.sel(representation=n).values, '.0%')}" for n in names]
-    moves = np.ptp(phones.embedded.sel(representation="v").values, axis=1)
+    embedded, names = xr.concat([p.embedded for p in scored], "seed"), ["v", "u", "waveform"]
+    v = embedded.sel(representation="v")
+    leads = (v - embedded.sel(representation=names[1:]).max("representation")).values.T
+    verdicts = [verdict(fully=lead.min() > 0, partly=lead.mean() > 0) for lead in leads]
+    shown = [
+        f"{n} {spread(embedded.sel(representation=n).mean('seed').values, '.0%')}" for n in names
+    ]
+    moves = np.ptp(v.values, axis=1)
     return [
         Claim(
             *clusters,
-            f"{', '.join(shown)}; chance is {scored[0].chance:.0%}",
+            f"over neighbour counts, {', '.join(shown)}; chance is {scored[0].chance:.0%}",
             rules[0],
-            verdict(fully=v_is_best(embedded), partly=v_is_best(phones.full)),
+            across({"the LLE's neighbour count": verdicts}),
         ),
         Claim(
             *neighbours,
             f"v's accuracy moves by {spread(100 * moves, '.0f')} points",
             rules[1],
-            verdict(fully=moves.mean() <= 0.05, partly=moves.mean() <= 0.15),
+            verdict(fully=moves.mean() <= 0.05, partly=moves.mean() <= 0.1),
         ),
     ]
 
@@ -200,6 +287,6 @@ def _smoothness(seeds: list[SeedFindings]) -> Claim:
         "shown in its figure 4",
         "roughness: " + ", ".join(f"{name} {spread(values)}" for name, values in rough.items()),
         "In every seed, v's roughness over one sample is under half of u's and of the waveform's. "
-        "Partly: under half of one of them.",
-        verdict(fully=ratios.max() < 0.5, partly=ratios.min(axis=0).max() < 0.5),
+        "Partly: under both.",
+        verdict(fully=ratios.max() < 0.5, partly=ratios.max() < 1),
     )

@@ -1,7 +1,7 @@
 """Run the replication's fits, and take its measurements."""
 
 from dataclasses import dataclass, replace
-from itertools import chain, islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from ...sound.segments import thinned
 from ..measures.code_measures import stability, usage
 from ..measures.components import directions, effective_rank
 from ..measures.modulation import (
-    BANDWIDTH_HZ,
+    BANDWIDTHS_HZ,
     centres_of_mass,
     component_modulation,
     speech_modulation,
@@ -27,14 +27,17 @@ from ..measures.modulation import (
 from ..measures.phones import phone_separation
 from ..measures.pitch_criteria import pitch_units
 from ..measures.trajectories import code_roughness, sliding_excerpt
-from .noise_control import learn_on_noise
+from .nulls import NOISE, SCRAMBLED, SHUFFLED, Null, learn_null, opening, shuffled
 from .planted import planted_outcomes
+from .positives import Positive, planted_positives
 from .study import CONTROL_STARTS, PAPER_STARTS, Arm, Outcome, Source, learn_bases, run_arms
 
 GIST = PAPER_STARTS[0]
+STARTS = PAPER_STARTS + CONTROL_STARTS
 MOST_LABELLED_FILES = 200
 CONTEXT_FRAMES = (5, 9, 15, 21)
-# The weight decay of eq. 25 is 1 / (σ_B² · segments_per_prior). The default is 0.05.
+# The weight decay of eq. 25 is 1 / (σ_B² · segments_per_prior).
+DEFAULT_DECAY = 0.05
 DECAYS = (0.0125, 0.2, 0.5)
 
 
@@ -42,33 +45,50 @@ class Extent(NamedTuple):
     """How much of the study is run."""
 
     seeds: int
-    starts: tuple[str, ...]
-    budgets: tuple[int | None, ...]
+    budgets: tuple[int, ...]
+    converged_starts: tuple[str, ...]
+    nulls: tuple[Null, ...]
     settings: dict[str, Any]
     excerpts: int
+    planted_rounds: int
     left_out: str
 
 
+_ON_SPEECH_A = Null(NOISE, keep_A=True), Null(SCRAMBLED, keep_A=True)
 EXTENTS = {
     "quick": Extent(
-        1,
-        PAPER_STARTS,
-        (3,),
-        {"steps": 600, "n_segments": 50_000},
-        2,
-        "two of the three seeds, the budgets of 10 and convergence, the control starts, the "
-        "printed eq. 25, other weight decays and the noise controls; and its fits are short",
+        seeds=1,
+        budgets=(3,),
+        converged_starts=(),
+        nulls=(),
+        settings={"steps": 600, "n_segments": 50_000},
+        excerpts=2,
+        planted_rounds=1,
+        left_out="two of the three seeds, the budgets of 10 and convergence, the printed eq. 25, "
+        "other weight decays and the learned nulls; and its fits are short",
     ),
     "default": Extent(
-        1,
-        PAPER_STARTS + CONTROL_STARTS,
-        (3,),
-        {},
-        8,
-        "two of the three seeds, the budget of 10, convergence from starts other than the gist, "
-        "the printed eq. 25, other weight decays and the noise control on speech's A",
+        seeds=1,
+        budgets=(3,),
+        converged_starts=(GIST,),
+        nulls=_ON_SPEECH_A,
+        settings={},
+        excerpts=8,
+        planted_rounds=5,
+        left_out="two of the three seeds, the budget of 10, the printed eq. 25, other weight "
+        "decays and the nulls that learn an A of their own",
     ),
-    "full": Extent(3, PAPER_STARTS + CONTROL_STARTS, (3, 10, None), {}, 8, ""),
+    # Eq. 14 is convex, so one more start is enough to show that converged arms meet.
+    "full": Extent(
+        seeds=3,
+        budgets=(3, 10),
+        converged_starts=(GIST, "random:1.0"),
+        nulls=(*_ON_SPEECH_A, Null(NOISE, keep_A=False), Null(SCRAMBLED, keep_A=False)),
+        settings={},
+        excerpts=8,
+        planted_rounds=10,
+        left_out="",
+    ),
 }
 
 
@@ -79,7 +99,6 @@ class SeedFindings(NamedTuple):
     summary: dict[str, float]
     units: xr.Dataset
     centres: xr.Dataset
-    narrow_centres: xr.Dataset
     roughness: dict[str, float]
     phones: xr.Dataset | None
 
@@ -90,8 +109,9 @@ class Findings:
     data: dict[str, Any]
     seeds: list[SeedFindings]
     outcomes: list[Outcome]
-    noise_units: dict[str, list[xr.Dataset]]
+    null_units: dict[str, list[xr.Dataset]]
     planted: dict[str, Any]
+    positives: list[Positive]
     speech: xr.DataArray
     stability: np.ndarray | None
     explained_by_context: dict[int, float]
@@ -99,6 +119,14 @@ class Findings:
     long_excerpt: Segments
     sentence: np.ndarray
     label_note: str
+
+    def counts_by_decay(self) -> dict[float, list[dict[str, float]]]:
+        """Each seed's measures, under each other weight decay that was run."""
+        groups = {
+            decay: [o.measures for o in self.outcomes if o.arm.variant == _decay_name(decay)]
+            for decay in DECAYS
+        }
+        return {decay: group for decay, group in groups.items() if group}
 
 
 def find(
@@ -111,7 +139,7 @@ def find(
     progress: bool,
 ) -> Findings:
     plan, data = EXTENTS[extent], source.load().summary()
-    source.check_memory(plan.seeds * len(plan.starts) * len(plan.budgets))
+    source.check_memory(plan.seeds * len(STARTS) * len(plan.budgets))
     cutter, held_out = source.load().front_end, source.scored_segments()
     unseen = source.load().unseen
     # Labels are read before the long work, so that a fault in them is found early.
@@ -122,14 +150,7 @@ def find(
     bases = learn_bases(source, seeds, model, folder, progress)
     outcomes = run_arms(source, bases, _arms(extent, bases, source), folder, progress)
     source.drop_training()
-    controls = {"quick": [], "default": [False], "full": [False, True]}[extent]
-    tasks = [(source, bases[seed], seed, keep_A, folder) for keep_A in controls for seed in seeds]
-    noise_units: dict[str, list[xr.Dataset]] = {}
-    for task, fitted in zip(
-        tasks, run_tasks(learn_on_noise, tasks, "noise", progress and bool(tasks)), strict=True
-    ):
-        name = "noise, on speech's A" if task[3] else "noise"
-        noise_units.setdefault(name, []).append(pitch_units(fitted))
+    null_units = _null_units(source, bases, plan, folder, progress)
 
     first = bases[seeds[0]]
     excerpts = [sliding_excerpt(first, r, 0.06) for r in thinned(unseen, plan.excerpts)]
@@ -137,7 +158,7 @@ def find(
         separations = [phones and phone_separation(base, phones) for base in bases.values()]
     except InputError as fault:
         separations, label_note = [None] * len(seeds), f"Phones are not scored: {fault}."
-    distinct = len(seeds) > 1 and model is None
+    distinct, speech = len(seeds) > 1 and model is None, speech_modulation(held_out)
     return Findings(
         extent=extent,
         data=data,
@@ -146,16 +167,17 @@ def find(
             for base, separation in zip(bases.values(), separations, strict=True)
         ],
         outcomes=outcomes,
-        noise_units=noise_units,
-        planted=planted_outcomes(first.A, first.rate, 5 * plan.excerpts),
-        speech=speech_modulation(held_out),
+        null_units=null_units,
+        planted=planted_outcomes(first, plan.planted_rounds),
+        positives=planted_positives(first, speech),
+        speech=speech,
         stability=stability(list(bases.values()), held_out) if distinct else None,
         explained_by_context=_explained_by_context(first, unseen),
         excerpt=excerpts[0],
         long_excerpt=sliding_excerpt(
             first, (with_labels or unseen)[0], 0.3, hop=4, labels=bool(with_labels), tier=tier
         ),
-        sentence=_opening(unseen[0], 2.5),
+        sentence=opening(unseen[0], 2.5),
         label_note=label_note,
     )
 
@@ -166,7 +188,6 @@ def model_summary(model: FittedModel, segments: Segments) -> dict[str, float]:
     control = replace(model, B=random * np.linalg.norm(model.B, axis=0))
     v = converged_v(model, segments)
     return {
-        "explained": float(model.gist.explained.sum()),
         "effective_rank": effective_rank(model.B),
         "in_use": int((usage(v, model.B) > 0.01).sum()),
         "objective": density_objective(model, segments, v).mean(),
@@ -176,20 +197,26 @@ def model_summary(model: FittedModel, segments: Segments) -> dict[str, float]:
     }
 
 
-def _opening(recording: Recording, seconds: float) -> np.ndarray:
-    samples = chain.from_iterable(recording.blocks())
-    return np.fromiter(islice(samples, round(seconds * recording.rate)), float)
+def _null_units(
+    source: Source, bases: dict[int, FittedModel], plan: Extent, folder: Path, progress: bool
+) -> dict[str, list[xr.Dataset]]:
+    tasks = [(source, bases[seed], seed, null, folder) for null in plan.nulls for seed in bases]
+    models = {SHUFFLED: [shuffled(base, seed) for seed, base in bases.items()]}
+    fits = run_tasks(learn_null, tasks, "nulls", progress and bool(tasks))
+    for task, fitted in zip(tasks, fits, strict=True):
+        models.setdefault(task[3].name, []).append(fitted)
+    return {name: list(map(pitch_units, group)) for name, group in models.items()}
 
 
 def _measure(
     model: FittedModel, held_out: Segments, excerpts: list[Segments], phones: xr.Dataset | None
 ) -> SeedFindings:
+    centres = [centres_of_mass(component_modulation(model, width)) for width in BANDWIDTHS_HZ]
     return SeedFindings(
         model,
         model_summary(model, held_out),
         pitch_units(model),
-        centres_of_mass(component_modulation(model)),
-        centres_of_mass(component_modulation(model, BANDWIDTH_HZ / 2)),
+        xr.concat(centres, "bandwidth").assign_coords(bandwidth=list(BANDWIDTHS_HZ)),
         code_roughness(model, excerpts),
         phones,
     )
@@ -197,16 +224,19 @@ def _measure(
 
 def _arms(extent: str, bases: dict[int, FittedModel], source: Source) -> list[Arm]:
     plan = EXTENTS[extent]
-    arms = [Arm(*arm) for arm in product(bases, plan.starts, plan.budgets)]
-    if extent == "default":
-        arms += [Arm(seed, GIST, None) for seed in bases]
+    arms = [Arm(*arm) for arm in product(bases, STARTS, plan.budgets)]
+    arms += [Arm(seed, start, None) for seed, start in product(bases, plan.converged_starts)]
     if extent == "full":
         arms += [Arm(seed, GIST, None, "printed eq. 25", rule="printed") for seed in bases]
         for decay, (seed, base) in product(DECAYS, bases.items()):
             prior = dist.Normal(0.0, (decay * source.settings.segments_per_prior) ** -0.5)
             priors: Priors = replace(base.priors, B=prior)
-            arms.append(Arm(seed, GIST, None, f"decay {decay:g}", priors))
+            arms.append(Arm(seed, GIST, None, _decay_name(decay), priors))
     return arms
+
+
+def _decay_name(decay: float) -> str:
+    return f"weight decay {decay:g}"
 
 
 def _labelled_recordings(source: Source, labelled: Audio | None) -> tuple[list[Recording], str]:

@@ -1,12 +1,20 @@
 """A published claim, what was measured, and the verdict that a stated rule gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-Verdict: TypeAlias = Literal["reproduced", "partly", "not reproduced", "not tested"]
+Verdict: TypeAlias = str
+"""One of `OUTCOMES`, or `DEPENDS` and the choices that it turns on."""
+OUTCOMES = REPRODUCED, PARTLY, NOT_REPRODUCED, NOT_TESTED = (
+    "reproduced",
+    "partly",
+    "not reproduced",
+    "not tested",
+)
+DEPENDS = "depends on"
 
 
 @dataclass(frozen=True)
@@ -19,9 +27,40 @@ class Claim:
     rule: str
     verdict: Verdict
 
+    @property
+    def outcome(self) -> str:
+        """The verdict, without the choice that it may depend on."""
+        return DEPENDS if self.verdict.startswith(DEPENDS) else self.verdict
 
-def verdict(*, fully: bool, partly: bool) -> Verdict:
-    return "reproduced" if fully else "partly" if partly else "not reproduced"
+
+def verdict(*, fully: bool, partly: bool, beats_control: bool | None = True) -> Verdict:
+    """`beats_control` is None if the claim has a control that was not run."""
+    if beats_control is None:
+        return NOT_TESTED
+    if not beats_control:
+        return NOT_REPRODUCED
+    return REPRODUCED if fully else PARTLY if partly else NOT_REPRODUCED
+
+
+def across(choices: Mapping[str, Sequence[Verdict]]) -> Verdict:
+    """One verdict, from those at each value of each choice that the source leaves open."""
+    everywhere = [outcome for outcomes in choices.values() for outcome in outcomes]
+    if not everywhere or NOT_TESTED in everywhere:
+        return NOT_TESTED
+    deciding = [choice for choice, outcomes in choices.items() if len(set(outcomes)) > 1]
+    return f"{DEPENDS} {' and '.join(deciding)}" if deciding else everywhere[0]
+
+
+def tally(claims: Sequence[Claim]) -> str:
+    """The verdicts, counted in one sentence."""
+    words = {PARTLY: "partly reproduced", DEPENDS: "turning on a choice left open"}
+    outcomes = [claim.outcome for claim in claims]
+    counts = [
+        f"{outcomes.count(outcome)} {words.get(outcome, outcome)}"
+        for outcome in (REPRODUCED, PARTLY, DEPENDS, NOT_REPRODUCED, NOT_TESTED)
+        if outcome in outcomes
+    ]
+    return f"Of {len(claims)} claims: {', '.join(counts)}."
 
 
 def spread(values: Sequence[float] | np.ndarray, form: str = ".2f") -> str:

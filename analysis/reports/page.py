@@ -18,6 +18,7 @@ import soundfile
 from matplotlib.figure import Figure
 
 from ...models import FittedModel
+from ...models.fitted import fingerprint
 from ...models.netcdf import library_versions, read_model_file
 from ...models.outputs import check_writable, write_bytes
 from ...sound import InputError
@@ -46,8 +47,12 @@ class Report:
         self._attached[file_name] = save
 
     def about(self, *models: FittedModel) -> None:
-        """If the last report wrote one of these models, its file is an input now, and stays."""
+        """Name these models by their digests. One that the last report wrote stays, as an input."""
         self._models = models
+
+    def summary(self, found: Sequence[str], look_at: str) -> None:
+        """Open the page with what was found, in a few lines, and where to look."""
+        self._blocks.insert(0, {"kind": "summary", "lines": found, "text": look_at})
 
     def heading(self, text: str) -> None:
         self._blocks.append({"kind": "heading", "text": text})
@@ -93,8 +98,12 @@ class Report:
         """Replace the folder's last report, whole or not at all. Return the page's path."""
         templates = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
         template = jinja2.Environment(loader=templates, autoescape=True).get_template("report.html")
-        page = template.render(title=self.title, blocks=self._blocks, versions=library_versions())
-        numbers = json.dumps(jsonable(results | {"versions": library_versions()}), indent=1)
+        made_with = {
+            "model_digests": list(map(fingerprint, self._models)),
+            "versions": library_versions(),
+        }
+        page = template.render(title=self.title, blocks=self._blocks, **made_with)
+        numbers = json.dumps(jsonable(results | made_with), indent=1)
         texts = {RESULTS: numbers, PAGE: page}
         contents = self._files | {
             name: text.encode(errors="replace") for name, text in texts.items()
