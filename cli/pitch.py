@@ -11,13 +11,14 @@ from . import options as shared
 def pitch(
     audio: shared.AudioPaths,
     on: Annotated[
-        list[Path], Option(metavar="AUDIO", help="Other speakers to score on. Can be repeated.")
+        list[Path],
+        Option(
+            metavar="AUDIO",
+            help="Other speakers to score on, against STEM.f0.csv if it is there. Can be repeated.",
+        ),
     ],
     output: shared.Folder,
     model: shared.Model = "paper",
-    remedies: Annotated[
-        bool, Option("--remedies", help="Also try five ways to improve the readout of v.")
-    ] = False,
     seed: shared.Seed = 0,
     channel: shared.Channel = None,
 ) -> None:
@@ -25,6 +26,4 @@ def pitch(
     from ..analysis.pitch.report import pitch_report
 
     fitted = shared.open_model(model)
-    echo(
-        pitch_report(fitted, audio, on, output, with_remedies=remedies, channel=channel, seed=seed)
-    )
+    echo(pitch_report(fitted, audio, on, output, channel=channel, seed=seed))

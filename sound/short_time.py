@@ -4,6 +4,7 @@ librosa has these too, but does not import where Numba is disabled or cannot wri
 """
 
 import math
+from typing import Literal, TypeAlias
 
 import numpy as np
 import scipy.fft
@@ -11,6 +12,8 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .segments import overlap_add
+
+YinForm: TypeAlias = Literal["padded", "length", "energy"]
 
 
 def frames(samples: np.ndarray, size: int, hop: int) -> Float[np.ndarray, "frame lag"]:
@@ -38,17 +41,40 @@ def yin(
     rows: Float[np.ndarray, "frame lag"], rate: int, f0_range: tuple[float, float], threshold: float
 ) -> Float[np.ndarray, " frame"]:
     """Each row's f0 by YIN (de Cheveigné and Kawahara, 2002), with silence beyond the row."""
-    size = rows.shape[1]
-    shortest = max(math.floor(rate / f0_range[1]), 1)
-    longest = min(math.ceil(rate / f0_range[0]), size - 1)
-    n_fft = scipy.fft.next_fast_len(size + longest)
-    correlation = scipy.fft.irfft(np.abs(scipy.fft.rfft(rows, n_fft)) ** 2, n_fft)
-    # The squared difference at lags from 1 on, over its mean up to each lag (their eq. 8).
-    difference = 2 * (correlation[:, :1] - correlation[:, 1 : longest + 1])
-    difference -= np.cumsum(rows[:, :longest] ** 2, axis=1)
-    mean = np.cumsum(difference, axis=1) / np.arange(1, longest + 1)
-    dips = (difference / np.maximum(mean, 1e-300))[:, shortest - 1 :]
+    return first_dip(yin_dips(rows, math.ceil(rate / f0_range[0])), rate, f0_range, threshold)
 
+
+def yin_dips(
+    rows: Float[np.ndarray, "frame lag"], longest: int, form: YinForm = "padded"
+) -> Float[np.ndarray, "frame period"]:
+    """The squared difference at periods from 1 on, over its mean up to each (their eq. 8).
+
+    The "padded" form is librosa's. It compares a row's end with silence, which counts against long
+    periods, and in a row of two periods or so that is a strong bias. The others compare only what
+    overlaps, and divide by its "length" or its "energy".
+    """
+    size = rows.shape[1]
+    periods = np.arange(1, min(longest, size - 1) + 1)
+    n_fft = scipy.fft.next_fast_len(size + len(periods))
+    correlation = scipy.fft.irfft(np.abs(scipy.fft.rfft(rows, n_fft)) ** 2, n_fft)
+    heads = np.cumsum(rows**2, axis=1)
+    early = heads[:, -1:] if form == "padded" else heads[:, size - 1 - periods]
+    energy = early + heads[:, -1:] - heads[:, periods - 1]
+    difference = energy - 2 * correlation[:, periods]
+    if form != "padded":
+        difference /= size - periods if form == "length" else np.maximum(energy, 1e-30)
+    return difference / np.maximum(np.cumsum(difference, axis=1) / periods, 1e-30)
+
+
+def first_dip(
+    dips: Float[np.ndarray, "frame period"],
+    rate: int,
+    f0_range: tuple[float, float],
+    threshold: float,
+) -> Float[np.ndarray, " frame"]:
+    """The f0 of the first dip under the threshold, or else of the deepest."""
+    shortest = max(math.floor(rate / f0_range[1]), 1)
+    dips = dips[:, shortest - 1 : math.ceil(rate / f0_range[0])]
     walled = np.pad(dips, ((0, 0), (1, 1)), constant_values=np.inf)
     deep = (dips < walled[:, :-2]) & (dips <= walled[:, 2:]) & (dips < threshold)
     best = np.where(deep.any(axis=1), deep.argmax(axis=1), dips.argmin(axis=1))
@@ -56,5 +82,5 @@ def yin(
     before, at, after = np.take_along_axis(walled, best[:, None] + np.arange(3), axis=1).T
     curve = before + after - 2 * at
     inside = np.isfinite(curve) & (curve > 0)
-    shift = np.divide(before - after, 2 * curve, out=np.zeros(len(rows)), where=inside)
+    shift = np.divide(before - after, 2 * curve, out=np.zeros(len(dips)), where=inside)
     return rate / (shortest + best + shift)

@@ -13,11 +13,10 @@ import xarray as xr
 from ..measures.modulation import PAPER_BOUND, joint_share
 from ..measures.pitch_criteria import KINDS, count_kinds
 from ..measures.residue import agreement_by_chance
-from ..plots.figures import start_name
 from ..reports.claims import NOT_TESTED, Claim, Verdict, across, spread, verdict
 from .findings import DEFAULT_DECAY, GIST, Findings, SeedFindings
 from .nulls import NOISE, SCRAMBLED, SHUFFLED
-from .study import CONTROL_STARTS, PAPER_STARTS, outcome_table
+from .study import CONTROL_STARTS, PAPER_STARTS, outcome_table, start_name
 
 MOST_IN_NULLS = 0.04
 SIGNIFICANCE = 0.05

@@ -201,6 +201,12 @@ def score_model(
     }
 
 
+def start_name(start: str) -> str:
+    """A start of v in words. The paper's gist start is the raw one."""
+    words = {"raw-gist": "gist", "gist": "mapped gist"}.get(start, start)
+    return words.replace("random:", "noise of ").replace("-", " ")
+
+
 def outcome_table(outcomes: list[Outcome]) -> xr.Dataset:
     arms = [outcome.arm for outcome in outcomes]
     coordinates = {

@@ -1,34 +1,31 @@
-"""Estimators of one segment's f0, each with the setting that does best on validation speech."""
+"""Readouts of one segment's f0, from v, from parts of v, and from the spectrum."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import product
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.fft
-import scipy.signal
-from sklearn.neural_network import MLPClassifier
+import xarray as xr
 
-from ...inference import encode
 from ...inference.coding.encoding import converged_v
 from ...models import FittedModel
-from ...sound import Segments, short_time
-from ...sound.resynthesis import F0_RANGE
-from .readout import Estimator, fit_readout, gross_error
+from ...sound import Segments
+from ..measures.pitch_criteria import KINDS
+from .network import BATCH_SIZE, fit_network, most_probable_f0
+from .readout import Estimator
 from .speech import Voiced
 
 Features: TypeAlias = Callable[[FittedModel, Segments], np.ndarray]
 
-PENALTIES = (1.0, 10.0, 100.0)
-YIN_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
-YIN_CUTOFFS_HZ = (None, 500, 1000, 2000)
 POWER_FLOOR = 1e-4
-MFCCS = 20
+PASSES = 8
+WHOLE, LINEAR, SPECTRUM = "v", "v, read linearly", "log spectrum"
 
 
-def sparse_magnitudes(model: FittedModel, segments: Segments) -> np.ndarray:
-    return np.abs(encode(model, segments).u.values)
+def v_and_magnitudes(model: FittedModel, segments: Segments) -> np.ndarray:
+    """An AM unit's sign follows the envelope's phase, so its size is what tells the rate."""
+    return _with_magnitudes(converged_v(model, segments))
 
 
 def log_spectrum(model: FittedModel, segments: Segments) -> np.ndarray:
@@ -36,81 +33,56 @@ def log_spectrum(model: FittedModel, segments: Segments) -> np.ndarray:
     return np.log(np.abs(scipy.fft.rfft(segments.waveform, 2 * len(model.A))) ** 2 + POWER_FLOOR)
 
 
-def mfccs(model: FittedModel, segments: Segments) -> np.ndarray:
-    bands = model.front_end.mel_filters
-    power = np.abs(scipy.fft.rfft(segments.waveform, 2 * (bands.shape[1] - 1))) ** 2
-    return scipy.fft.dct(np.log(power @ bands.T + POWER_FLOOR), norm="ortho")[:, :MFCCS]
-
-
-FEATURES: dict[str, Features] = {
-    "v": converged_v,
-    "|u|": sparse_magnitudes,
-    "log spectrum": log_spectrum,
-    "MFCCs": mfccs,
-}
-
-
-def tuned_readout(
-    model: FittedModel,
-    training: Voiced,
-    validation: Voiced,
-    features: Features = converged_v,
-    penalties: Sequence[float] = PENALTIES,
-    **options: Any,
+def network_readout(
+    model: FittedModel, training: Voiced, features: Features = v_and_magnitudes, **options: Any
 ) -> Estimator:
-    """The readout of `features` whose penalty makes the fewest gross errors on `validation`."""
-    learned, checked = (features(model, speech.segments) for speech in (training, validation))
-    readouts = {p: fit_readout(learned, training.f0, penalty=p, **options) for p in penalties}
-    best = min(readouts, key=lambda penalty: gross_error(readouts[penalty](checked), validation.f0))
+    """A network that learns f0 from `features` of `training`. `options` go to `fit_network`."""
+    steps = -(-PASSES * len(training.f0) // BATCH_SIZE)
+    learned = features(model, training.segments)
+    network = fit_network(learned, training.f0, steps=steps, **options)
+
+    def evidence(segments: Segments) -> np.ndarray:
+        return network(features(model, segments))
+
     return Estimator(
-        lambda segments: readouts[best](features(model, segments)), f"penalty {best:g}"
+        lambda segments: most_probable_f0(np.exp(evidence(segments))),
+        f"{learned.shape[1]} inputs",
+        evidence,
     )
 
 
-def yin(segments: Segments, threshold: float = 0.1, cutoff_hz: float | None = None) -> np.ndarray:
-    """YIN (de Cheveigné and Kawahara, 2002) on each segment's own samples, low-passed if asked.
+def unit_groups(units: xr.Dataset, seed: int = 0) -> dict[str, np.ndarray]:
+    """The units to leave out: harmonic ones, AM ones, and as a control as many of the others.
 
-    It searches the readouts' range of f0, as far as a period fits in a segment: NaN if none does.
+    AM units are those so by their weights, and any others whose swing is tuned to an envelope.
     """
-    waveform, rate, window = segments.waveform, segments.rate, segments.waveform.shape[1]
-    lowest = max(F0_RANGE[0], rate / (window - 2))
-    if rate / lowest < rate / F0_RANGE[1] + 2:
-        return np.full(len(segments), np.nan)
-    if cutoff_hz and cutoff_hz < rate / 2:
-        low_pass = scipy.signal.butter(2, cutoff_hz, fs=rate)
-        waveform = scipy.signal.filtfilt(*low_pass, waveform, padlen=window - 1)
-    return short_time.yin(waveform, rate, (lowest, F0_RANGE[1]), threshold)
-
-
-def tuned_yin(validation: Voiced) -> Estimator:
-    """YIN with the threshold and low-pass that make the fewest gross errors on `validation`."""
-    threshold, cutoff = min(
-        product(YIN_THRESHOLDS, YIN_CUTOFFS_HZ),
-        key=lambda setting: gross_error(yin(validation.segments, *setting), validation.f0),
-    )
-    setting = f"threshold {threshold:g}, " + (f"low-pass {cutoff} Hz" if cutoff else "no low-pass")
-    return Estimator(partial(yin, threshold=threshold, cutoff_hz=cutoff), setting)
-
-
-def remedies(
-    model: FittedModel, training: Voiced, resynthesised: Voiced, validation: Voiced, seed: int = 0
-) -> dict[str, Estimator]:
-    """Attempts to improve on the readout of v, each of which drops one of its restrictions."""
-
-    def with_magnitudes(model: FittedModel, segments: Segments) -> np.ndarray:
-        v = converged_v(model, segments)
-        return np.hstack([v, np.abs(v)])
-
-    def log_projection(model: FittedModel, segments: Segments) -> np.ndarray:
-        return np.log(np.abs(segments.x @ model.A) + 0.1)
-
-    readout = partial(tuned_readout, model, validation=validation)
-    network = MLPClassifier((256,), tol=0.002, n_iter_no_change=3, random_state=seed)
-    hidden = readout(training, penalties=[1], classifier=network)
-    return {
-        "v, almost no penalty": readout(training, penalties=[0.01]),
-        "v, also trained on resynthesis": readout(Voiced.concatenate([training, resynthesised])),
-        "v and |v|": readout(training, features=with_magnitudes),
-        "v through a hidden layer": hidden._replace(setting="256 rectified units"),
-        "log |Aᵀx|, which v summarises": readout(training, features=log_projection),
+    harmonic = (units.kind == KINDS[0]).values
+    am = (units.kind.isin(KINDS[1:]) | units.envelope_rate.notnull()).values & ~harmonic
+    others = np.random.default_rng(seed).permutation(np.flatnonzero(~harmonic & ~am))
+    groups = {
+        "harmonic": np.flatnonzero(harmonic),
+        "AM": np.flatnonzero(am),
+        "other": others[: max(harmonic.sum(), am.sum())],
     }
+    return {name: group for name, group in groups.items() if group.size}
+
+
+def readouts(
+    model: FittedModel, training: Voiced, left_out: dict[str, np.ndarray], seed: int = 0
+) -> dict[str, Estimator]:
+    """All learn from the same segments in the same way. Each group `left_out` gets one afresh."""
+    code = lru_cache(maxsize=1)(converged_v)
+
+    def without(group: Any) -> Features:
+        return lambda *sound: _with_magnitudes(np.delete(code(*sound), group, axis=1))
+
+    found = {WHOLE: network_readout(model, training, without([]), seed=seed)}
+    for name, group in left_out.items():
+        label = f"v without {len(group)} {name} units"
+        found[label] = network_readout(model, training, without(group), seed=seed)
+    found[LINEAR] = network_readout(model, training, code, hidden=(), seed=seed)
+    return found | {SPECTRUM: network_readout(model, training, log_spectrum, seed=seed)}
+
+
+def _with_magnitudes(v: np.ndarray) -> np.ndarray:
+    return np.hstack([v, np.abs(v)])

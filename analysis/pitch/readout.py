@@ -11,16 +11,20 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from ...sound import InputError, Segments
+from .network import most_probable_f0
 
 GROSS = 0.2
-POOLED_SEMITONES = 2.5
 
 
 class Estimator(NamedTuple):
-    """`estimate` gives each segment's f0 in Hz. `setting` says what was chosen."""
+    """`estimate` gives each segment's f0 in Hz. `setting` says what was chosen.
+
+    `evidence`, if there is any, gives the log probability of each of the network's semitones.
+    """
 
     estimate: Callable[[Segments], np.ndarray]
     setting: str
+    evidence: Callable[[Segments], np.ndarray] | None = None
 
 
 def is_gross(estimate: np.ndarray, f0: np.ndarray) -> Bool[np.ndarray, " segment"]:
@@ -42,11 +46,7 @@ class Readout:
     classifier: Any
 
     def __call__(self, features: Float[np.ndarray, "segment feature"]) -> np.ndarray:
-        """The mean of the most probable five semitones in a row, weighted by probability."""
-        semitones, probability = self.classifier.classes_, self.classifier.predict_proba(features)
-        near = np.abs(semitones[:, None] - semitones) < POOLED_SEMITONES
-        weight = probability * near[(probability @ near).argmax(axis=1)]
-        return 2 ** (weight @ semitones / weight.sum(axis=1) / 12)
+        return most_probable_f0(self.classifier.predict_proba(features), self.classifier.classes_)
 
 
 def fit_readout(

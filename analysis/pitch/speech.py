@@ -65,6 +65,7 @@ def f0_errors(estimators: Mapping[str, Estimator], speech: Voiced) -> xr.Dataset
     estimates = np.array([e.estimate(speech.segments) for e in estimators.values()])
     wrong = is_gross(estimates, speech.f0)
     speakers = speech.segments.speaker
+    names = sorted(set(speakers))
     edges = np.geomspace(*F0_RANGE, F0_BANDS + 1)
     return xr.Dataset(
         {
@@ -74,13 +75,25 @@ def f0_errors(estimators: Mapping[str, Estimator], speech: Voiced) -> xr.Dataset
                 ("estimator", "f0"),
                 scipy.stats.binned_statistic(speech.f0, wrong, bins=edges).statistic,
             ),
+            "gross_error_by_speaker": (
+                ("estimator", "speaker"),
+                np.transpose([wrong[:, speakers == name].mean(axis=1) for name in names]),
+            ),
             "segments": ("f0", np.histogram(speech.f0, edges)[0]),
-            "speakers": len(set(speakers)),
-            "kurtosis": np.median(scipy.stats.kurtosis(speech.segments.x, axis=1)),
         },
         coords={
             "estimator": list(estimators),
+            "speaker": names,
             "setting": ("estimator", [e.setting for e in estimators.values()]),
             "f0": ("f0", np.sqrt(edges[1:] * edges[:-1]), {"units": "Hz"}),
         },
     )
+
+
+def in_noise(utterances: Sequence[Utterance], snr_db: float, seed: int = 0) -> list[Utterance]:
+    """With white noise so many dB under each utterance's RMS."""
+    rng, gain = np.random.default_rng(seed), 10 ** (-snr_db / 20)
+    return [
+        replace(u, samples=rng.normal(u.samples, gain * u.samples.std()).astype(np.float32))
+        for u in utterances
+    ]

@@ -40,9 +40,3 @@ def plain(text: str) -> str:
 
 def budget_name(budget: float | None) -> str:
     return "converged" if budget in (None, np.inf) else f"{budget:g}"
-
-
-def start_name(start: str) -> str:
-    """A start of v in words. The paper's gist start is the raw one."""
-    words = {"raw-gist": "gist", "gist": "mapped gist"}.get(start, start)
-    return words.replace("random:", "noise of ").replace("-", " ")
