@@ -14,6 +14,7 @@ from .measures.components import density_components, effective_rank
 from .measures.modulation import centres_of_mass, component_modulation, speech_modulation
 from .measures.phones import phone_separation
 from .measures.pitch_criteria import pitch_units
+from .measures.residue import residue_curves
 from .measures.trajectories import roughness
 from .paper.report import reproduce
 from .paper.study import initialisation_study
@@ -26,6 +27,8 @@ from .pitch.speech import voiced_segments
 from .plots.code_plots import plot_embeddings, plot_trajectory
 from .plots.comparison_plots import plot_comparison
 from .plots.component_plots import (
+    figure1_panels,
+    figure5_panels,
     plot_am_units,
     plot_density_components,
     plot_learning_curves,
@@ -43,6 +46,8 @@ __all__ = [
     "draw_sound",
     "effective_rank",
     "f0_tuning",
+    "figure1_panels",
+    "figure5_panels",
     "fit_baselines",
     "fit_power_law",
     "fit_readout",
@@ -73,6 +78,7 @@ __all__ = [
     "reconstruct",
     "report_filters",
     "reproduce",
+    "residue_curves",
     "roughness",
     "sparseness",
     "speech_modulation",

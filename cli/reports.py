@@ -21,7 +21,8 @@ def reproduce(
     quick: Annotated[bool, Option("--quick", help="Shorter fits and fewer of them.")] = False,
     full: Annotated[bool, Option("--full", help="Three seeds, every budget and control.")] = False,
     corpus: Annotated[
-        Literal["librispeech"] | None, Option(help="Fetch and use dev-clean, 338 MB.")
+        Literal["voicebank", "librispeech"] | None,
+        Option(help="Fetch and use VoiceBank (dry speech, 2.6 GB) or LibriSpeech (338 MB)."),
     ] = None,
     labelled: Annotated[
         list[Path] | None, Option(help="Speech with phone labels beside it, for figure 3.")
@@ -42,12 +43,13 @@ def reproduce(
     if audio and corpus:
         raise BadParameter("give either AUDIO or --corpus")
     from .. import analysis
-    from ..sound import fetch_librispeech
+    from ..sound.corpora import fetch_librispeech, fetch_voicebank
 
     fitted = shared.open_model(model) if model else None
     if corpus:
         with interrupts.unwinding():
-            audio = [fetch_librispeech()]
+            train, *others = fetch_voicebank() if corpus == "voicebank" else [fetch_librispeech()]
+        audio, held_out = [train], held_out or others
     with shared.workers(jobs, scheduler):
         page = analysis.reproduce(
             audio or None,

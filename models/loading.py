@@ -49,10 +49,12 @@ def load(
 
 
 def load_pretrained(name: str = "paper") -> FittedModel:
-    """A model that ships with denscomp, learned from 251 speakers of LibriSpeech.
+    """A model that ships with denscomp.
 
-    "paper" is learned as the paper says. "calibrated" goes on from it by marginal likelihood.
-    "complete" has a complete code under the paper's layer and priors, and is the one to vary.
+    "paper" is learned as the paper says, from 251 speakers of LibriSpeech. "calibrated" goes on
+    from it by marginal likelihood. "complete" has a complete code under the paper's layer and
+    priors, and is the one to vary. "studio" is learned as "paper" is, but from 47 speakers of VCTK
+    and CMU ARCTIC: dry speech, like the paper's own, which shows its AM units best.
     """
     if name not in (names := pretrained_names()):
         raise InputError(f"{name!r} is not a pretrained model; choose from {', '.join(names)}")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from ..reports.claims import Claim, spread, verdict
+from ..reports.claims import NOT_TESTED, Claim, spread, verdict
 from .tuning import CAT_NERVE, PowerLaw
 
 VOCAL, ENVIRONMENTAL, SPEECH, MIXTURE = ROLES = (
@@ -47,13 +47,14 @@ def tuning_claims(laws: Laws) -> list[Claim]:
 def cost_claim(costs: Mapping[str, xr.Dataset]) -> Claim:
     """`costs` holds each ensemble's `coding_costs`, with the learned basis first."""
     margins = {name: float(cost["excess"][1:].min()) for name, cost in costs.items()}
-    wins = np.array(list(margins.values())) > 0
+    resolved = all((cost["excess"] > 2 * cost["error"])[1:].all() for cost in costs.values())
     return Claim(
         "The learned basis is the most efficient",
         "by construction; no figure",
         "bits a sample saved: " + ", ".join(f"{name} {m:.3f}" for name, m in margins.items()),
-        "It beats every standard basis on held-out sound, in all ensembles. Partly: in most.",
-        verdict(fully=bool(wins.all()), partly=wins.mean() > 0.5),
+        "It beats every standard basis on held-out sound by two standard errors, in all ensembles. "
+        "Partly: by less.",
+        verdict(fully=resolved, partly=True, beats_control=min(margins.values()) > 0),
     )
 
 
@@ -106,4 +107,4 @@ def _nearest(laws: Laws) -> Claim:
 
 
 def _untested(claim: str, published: str, rule: str, needed: Sequence[str]) -> Claim:
-    return Claim(claim, published, f"needs a power law for {', '.join(needed)}", rule, "not tested")
+    return Claim(claim, published, f"needs a power law for {', '.join(needed)}", rule, NOT_TESTED)

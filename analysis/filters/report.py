@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
+from ...models.fitted import fingerprint
 from ...sound import Audio
-from ..reports.claims import spread
+from ..reports.claims import Claim, spread, tally
 from ..reports.page import Report
 from .claims import MIDDLE_HZ, cost_claim, distance_to_nerve
 from .costs import fourier_basis, wavelet_basis
@@ -36,7 +37,13 @@ def write_study(study: FilterStudy, report: Report) -> Path:
         name: f"model_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:50]}.nc"
         for number, name in enumerate(models, 1)
     }
-    claims = [*study.claims(study.main_runs), cost_claim(study.costs)]
+    claims = [*study.overall_claims(), cost_claim(study.costs)]
+    report.about(*(model.as_model() for model in models.values()))
+    report.summary(
+        _found(study, claims),
+        "Look first at the filters' tuning, where a Fourier code rises along the diagonal and a "
+        "wavelet code is level, and then at their waveforms.",
+    )
     report.heading("Claims")
     report.text(
         "The claims are those of the lecture Auditory Coding I (Computational Perception "
@@ -75,6 +82,26 @@ def write_study(study: FilterStudy, report: Report) -> Path:
     return report.write(results)
 
 
+def _found(study: FilterStudy, claims: list[Claim]) -> list[str]:
+    laws = study.laws(study.main_runs)
+
+    def listed(measure: Callable[[PowerLaw], Any], form: str) -> str:
+        means = {name: np.mean(list(map(measure, runs))) for name, runs in laws.items()}
+        found = [f"{name} {mean:{form}}" for name, mean in means.items() if np.isfinite(mean)]
+        return ", ".join(found) or "no code has enough band-pass filters"
+
+    saved = (f"{name} {float(own['excess'][1:].min()):.2f}" for name, own in study.costs.items())
+    return [
+        tally(claims),
+        "The exponent of sharpness against frequency, which is 1 in a Fourier code and 0 in a "
+        f"wavelet code: {listed(lambda law: law.slope, '.2f')}.",
+        f"Sharpness (Q10dB) at 2 kHz: {listed(lambda law: law.at(MIDDLE_HZ), '.1f')}. The cat's "
+        f"auditory nerve has {CAT_NERVE.at(MIDDLE_HZ):.1f}.",
+        f"Distance to the nerve's tuning, in octaves of Q10dB: {listed(distance_to_nerve, '.2f')}.",
+        f"Bits a sample saved over the best standard basis: {', '.join(saved)}.",
+    ]
+
+
 def _add_ensembles(report: Report, study: FilterStudy, files: dict[str, str]) -> None:
     report.heading("Ensembles")
     rows = [
@@ -86,11 +113,18 @@ def _add_ensembles(report: Report, study: FilterStudy, files: dict[str, str]) ->
                 for part in model.provenance["data"].values()
             ),
             spread(model.q),
-            files[name],
+            f"{files[name]} (digest {fingerprint(model.as_model())})",
         ]
         for name, model in study.models[study.main_runs[0]].items()
     ]
-    header = ["Code", "Weights", "Segments learned from", "Held out", "q, over sources", "Model"]
+    header = [
+        "Code",
+        "Weights",
+        "Segments learned from",
+        "Held out",
+        "Sources' shape",
+        "Model file",
+    ]
     report.table(header, rows, "Figures, costs and model files are those of the first seed.")
 
 

@@ -14,7 +14,7 @@ from ...inference.learning.ica_fitting import LinearSettings, fit_linear_corpus
 from ...models.linear_fitted import LinearModel
 from ...sound import Audio, InputError
 from ...sound.memory import check_memory
-from ..reports.claims import Claim
+from ..reports.claims import Claim, across
 from .claims import ENVIRONMENTAL, MIXTURE, VOCAL, tuning_claims
 from .costs import coding_costs, standard_bases
 from .tuning import PowerLaw, Side, fit_power_law, measure_tuning, waveforms_of
@@ -75,6 +75,14 @@ class FilterStudy:
             elif len(parts) == 1:
                 by_role.setdefault(parts.pop(), laws)
         return tuning_claims(by_role)
+
+    def overall_claims(self) -> list[Claim]:
+        """Those of the main runs. The lecture leaves the balance open, so the others count too."""
+        others = [self.claims([run]) for run in self.models if run not in self.main_runs]
+        return [
+            replace(row[0], verdict=across({"the balance": [claim.verdict for claim in row]}))
+            for row in zip(self.claims(self.main_runs), *others, strict=True)
+        ]
 
 
 def study_filters(

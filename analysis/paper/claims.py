@@ -59,23 +59,13 @@ def paper_claims(findings: Findings) -> list[Claim]:
 
 def gist_claim(table: xr.Dataset, gain: str) -> Claim:
     measure, direction, margin, rivals = GIST_GAINS[gain]
-    arms = table.isel(arm=(table.variant == "") & np.isfinite(table.budget))
-    values = arms[measure].set_index(arm=["budget", "start", "seed"]).unstack()
+    values = _by_arm(table, measure)
+    values = values.isel(budget=np.isfinite(values.budget))
     has_controls = set(CONTROL_STARTS) <= set(values.start.values)
     form, texts, verdicts = ".3f" if margin < 0.05 else ".1f", [], []
     for budget in values.budget.values:
         own = values.sel(budget=budget)
-        lead = direction * (own.sel(start=GIST) - own)
-        beaten, ahead = (lead > margin).all("seed"), lead.mean("seed") < -margin
-        verdicts.append(
-            verdict(
-                fully=bool(beaten.sel(start=list(rivals)).all()),
-                partly=not ahead.sel(start=list(rivals)).any(),
-                beats_control=bool(beaten.sel(start=list(CONTROL_STARTS)).all())
-                if has_controls
-                else None,
-            )
-        )
+        verdicts.append(_gain_verdict(GIST_GAINS[gain], own.sel(start=GIST), own))
         means = direction * own.sel(start=list(rivals)).mean("seed")
         best = rivals[int(np.argmax(means.fillna(-np.inf).values))]
         shown = [GIST, best, *CONTROL_STARTS * has_controls]
@@ -89,6 +79,34 @@ def gist_claim(table: xr.Dataset, gain: str) -> Claim:
         f"{'the random starts' if rivals == RANDOM_STARTS else 'the four other starts'}, of which "
         "the best is shown. Partly: it beats the controls, and none of those beats it.",
         across({"the step budget": verdicts}),
+    )
+
+
+def perfect_start(table: xr.Dataset) -> dict[str, Verdict]:
+    """Each gain's verdict for the converged arm, against the smallest budget's other starts."""
+    if np.isfinite(table.budget).all():
+        return {}
+    by_gain = {name: _by_arm(table, gain.measure) for name, gain in GIST_GAINS.items()}
+    return {
+        name: _gain_verdict(GIST_GAINS[name], arms.sel(budget=np.inf, start=GIST), arms[0])
+        for name, arms in by_gain.items()
+    }
+
+
+def _by_arm(table: xr.Dataset, measure: str) -> xr.DataArray:
+    """Along (budget, start, seed), with the budgets ascending."""
+    arms = table[measure].isel(arm=table.variant == "")
+    return arms.set_index(arm=["budget", "start", "seed"]).unstack().sortby("budget")
+
+
+def _gain_verdict(gain: Gain, candidate: xr.DataArray, others: xr.DataArray) -> Verdict:
+    lead = gain.direction * (candidate.reset_coords(drop=True) - others)
+    beaten, ahead = (lead > gain.margin).all("seed"), lead.mean("seed") < -gain.margin
+    has_controls = set(CONTROL_STARTS) <= set(others.start.values)
+    return verdict(
+        fully=bool(beaten.sel(start=list(gain.rivals)).all()),
+        partly=not ahead.sel(start=list(gain.rivals)).any(),
+        beats_control=bool(beaten.sel(start=list(CONTROL_STARTS)).all()) if has_controls else None,
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import xarray as xr
 
 from ...inference.arguments import check_choice, check_range
 from ...inference.coding.encoding import converged_v
@@ -14,17 +15,32 @@ from ...models import FittedModel
 from ...models.outputs import check_writable
 from ...sound import Audio, Speakers, sample_folder
 from ..listening import denoise_recording, draw_sound, reconstruct
-from ..measures.modulation import centres_of_mass, component_modulation
+from ..measures.modulation import PAPER_BOUND, centres_of_mass, component_modulation
 from ..measures.phones import embed, representations
 from ..measures.pitch_criteria import KINDS, count_kinds
 from ..plots import code_plots, component_plots
 from ..plots.figures import budget_name
-from ..reports.claims import spread
+from ..reports.claims import REPRODUCED, Claim, hertz, spread, tally
 from ..reports.page import Report
 from . import study_plots
-from .claims import paper_claims
+from .claims import GIST_GAINS, paper_claims, perfect_start
 from .findings import EXTENTS, GIST, Findings, find
-from .study import PAPER_STARTS, Outcome, Source, outcome_table
+from .planted import MIMICS, RATE_FOUND
+from .study import PAPER_STARTS, Outcome, Source, outcome_table, start_name
+
+COUNTED = {kind: f"{kind[0].upper()}{kind[1:]}" for kind in KINDS} | {"residue": "Residue"}
+STUDY_COLUMNS = {
+    "power_at_centres_db": "Speech power at centres (dB)",
+    "divergence": "Divergence from speech (bits)",
+    "redundancy": "Redundancy",
+    "usage": "Mean usage",
+    "in_use": "Components in use",
+    "sparseness": "Sparseness",
+    "steps": "Steps from its own start",
+    "steps_from_gist": "Steps from the mapped gist",
+    "objective": "Eq. 14 (nats)",
+    "effective_rank": "Effective rank",
+} | COUNTED
 
 
 @one_blas_thread()
@@ -67,9 +83,16 @@ def reproduce(
     findings = find(source, Path(folder) / "fits", extent, model, labelled, tier, progress)
 
     claims = paper_claims(findings)
+    report.about(findings.seeds[0].model)
+    report.summary(
+        _found(findings, claims),
+        "Look first at figure 1, whose last two rows are the pitch units, and then at figure 5, "
+        "where a residue unit's two tuning curves peak together.",
+    )
+    report.heading("The claims")
     report.claims(claims)
     _scope(report, findings, given=model is not None)
-    for section in (_components, _pitch, _starts, _phones, _path, _hear, _learning):
+    for section in (_components, _pitch, _starts, _positives, _phones, _path, _hear, _learning):
         section(report, findings)
     report.attach("model.nc", findings.seeds[0].model.save)
     return report.write(
@@ -85,12 +108,36 @@ def reproduce(
                 for seed in findings.seeds
             ],
             "study": outcome_table(findings.outcomes),
-            "noise_controls": findings.noise_units,
+            "nulls": findings.null_units,
+            "planted_positives": [row._asdict() for row in findings.positives],
+            "perfect_start": perfect_start(outcome_table(findings.outcomes)),
             "planted": findings.planted,
             "stability": findings.stability,
             "explained_by_context_frames": findings.explained_by_context,
         }
     )
+
+
+def _found(findings: Findings, claims: list[Claim]) -> list[str]:
+    counts = [count_kinds(seed.units) for seed in findings.seeds]
+    harmonic, residue = (spread([c[kind] for c in counts], ".2g") for kind in (KINDS[0], "residue"))
+    am = spread([c[KINDS[1]] + c[KINDS[2]] for c in counts], ".2g")
+    nulls = [int(u.residue.sum()) for group in findings.null_units.values() for u in group]
+    gains = [claim for claim in claims if claim.claim.removeprefix("The gist start ") in GIST_GAINS]
+    under = xr.concat([(s.centres.spectral < PAPER_BOUND) for s in findings.seeds], "seed")
+    under = under.mean(["seed", "density_component"]).values
+    return [
+        tally(claims),
+        f"Of {findings.seeds[0].model.n_density} density components, {harmonic} are harmonic and "
+        f"{am} amplitude-modulated (AM).",
+        f"Units that answer both a pure tone and a residue of the same f0: {residue}, against at "
+        f"most {max(nulls)} in a null model.",
+        f"Of the {len(gains)} gains claimed for the gist start, "
+        f"{sum(claim.verdict == REPRODUCED for claim in gains)} hold against the other starts and "
+        "the controls.",
+        f"From {under.min():.0%} to {under.max():.0%} of the components' centres of mass lie under "
+        f"{PAPER_BOUND} cycles/kHz, by the width of the spectrogram's filters.",
+    ]
 
 
 def _scope(report: Report, findings: Findings, given: bool) -> None:
@@ -111,63 +158,81 @@ def _scope(report: Report, findings: Findings, given: bool) -> None:
 
 
 def _components(report: Report, findings: Findings) -> None:
-    first = findings.seeds[0]
+    model, units = findings.seeds[0].model, findings.seeds[0].units
     report.heading("Figure 1: density components")
+    panels = component_plots.figure1_panels(model, units)
     report.figure(
         "figure1",
-        component_plots.plot_density_components(first.model, units=first.units),
+        component_plots.plot_density_components(model, panels, units=units),
         "Each panel is a column of B, and each ellipse a sparse component. Red ones grow together "
-        "as blue ones shrink; the overall sign is arbitrary. Panels run from spectral modulation "
-        "(horizontal stripes: harmonics and formants) to temporal modulation (vertical stripes).",
+        "as blue ones shrink, and green ones stay; the overall sign is arbitrary. First come units "
+        "with no pitch, at even steps from temporal to spectral modulation; then harmonic units, "
+        "at even steps in f0; and last the most modulated AM units.",
+    )
+    report.figure(
+        "all_components",
+        component_plots.plot_density_components(model, units=units),
+        "All of them, from spectral modulation (horizontal stripes: harmonics and formants) to "
+        "temporal modulation (vertical stripes).",
     )
 
 
 def _pitch(report: Report, findings: Findings) -> None:
-    richest = max(findings.seeds, key=lambda seed: count_kinds(seed.units)[KINDS[2]])
-    model, units = richest.model, richest.units
-    report.heading("Pitch units, and figure 5")
-    second, first = (np.flatnonzero(units.kind == kind) for kind in KINDS[:0:-1])
-    shown = [j for kind in (second, first) for j in kind[np.argsort(-units.share.values[kind])]]
-    if shown:
+    model, units = findings.seeds[0].model, findings.seeds[0].units
+    report.heading("Figure 5: units that answer a tone and a residue")
+    if shown := component_plots.figure5_panels(units):
         report.figure(
             "figure5",
-            component_plots.plot_am_units(model, units, shown[:3]),
-            f"From the seed with most type-II units: {len(second)}. Type I fills spare panels. "
-            "Below each are its two strongest sparse components under 500 Hz, and their weighted "
-            "sum. In a type-II unit these stand out, and share the rate of the stripes above.",
+            component_plots.plot_am_units(model, units, shown),
+            "The first seed's most modulated AM units, residue units first. Dotted lines mark the "
+            "crests of the stripes, and their rate. In the middle are the two lasting sparse "
+            "components under 300 Hz with the largest weights, signed to add up at the crests. "
+            "Below, a residue unit's two tuning curves peak within three semitones of each other.",
         )
     else:
         report.text("This model has no AM unit, so there is no figure 5.")
-    groups = {"speech": [seed.units for seed in findings.seeds]} | findings.noise_units
+    groups = {"speech": [seed.units for seed in findings.seeds]} | findings.null_units
     report.table(
-        ["Learned on", *KINDS],
+        ["Model", *COUNTED.values()],
         [
-            [name, *(spread([count_kinds(u)[kind] for u in group], ".2g") for kind in KINDS)]
+            [name, *(spread([count_kinds(u)[kind] for u in group], ".2g") for kind in COUNTED)]
             for name, group in groups.items()
         ],
-        "Pitch units among the density components. Speech-shaped noise should give next to none.",
+        "Pitch units by their weights, and residue units by their responses. Noise and a shuffled "
+        "B should give next to none. Scrambled speech keeps its harmonics, and loses its pulses.",
     )
-    outcomes = [*KINDS, "none", "rate within 10%"]
+    outcomes = {"planted": "Number"} | COUNTED | {RATE_FOUND: "Rate within 10%"}
     report.table(
-        ["Planted", *outcomes],
+        ["Planted", *outcomes.values()],
         [[kind, *(counts[o] for o in outcomes)] for kind, counts in findings.planted.items()],
-        "The same criteria on components planted over this model's A, with 30% of their energy "
-        "in noise. Only the first three kinds have a pitch.",
+        "The same tests on components planted over this model's A, with 30% of their energy in "
+        f"noise. The last {len(MIMICS)} kinds have no pitch, and only type II is a residue unit.",
     )
     scores, units = findings.stability, findings.seeds[0].units
     report.table(
-        ["Component", "Kind", "Rate (Hz)", "Share of energy", "p", "Stability"],
+        [
+            "Component",
+            "Kind, by its weights",
+            "Their rate (Hz)",
+            "Share of energy",
+            "Best envelope rate (Hz)",
+            "Best pure tone (Hz)",
+            "Residue unit",
+            "Stability",
+        ],
         [
             [
-                j,
-                unit.kind.item(),
-                f"{unit.rate:.0f}",
+                unit.Index,
+                unit.kind,
+                hertz(unit.rate),
                 f"{unit.share:.2f}",
-                f"{unit.p:.3f}",
-                "needs several seeds" if scores is None else f"{scores[j]:.2f}",
+                hertz(unit.envelope_rate),
+                hertz(unit.tone_rate),
+                "yes" * unit.residue,
+                "needs several seeds" if scores is None else f"{scores[unit.Index]:.2f}",
             ]
-            for j in np.argsort(units.rate.values)[: int(units.rate.count())]
-            for unit in [units.isel(density_component=j)]
+            for unit in units.to_dataframe().sort_values(["kind", "rate"]).itertuples()
+            if unit.kind != "none" or unit.residue
         ],
         "The first seed's pitch units. Stability is the correlation of a component's coefficient "
         "with its partner's in the other seeds"
@@ -179,14 +244,14 @@ def _starts(report: Report, findings: Findings) -> None:
     report.heading("Figure 2 and the initialisation study")
     first = findings.outcomes[0].arm
     centres = {
-        outcome.arm.start: centres_of_mass(component_modulation(outcome.model))
+        start_name(outcome.arm.start): centres_of_mass(component_modulation(outcome.model))
         for outcome in findings.outcomes
         if (outcome.arm.seed, outcome.arm.budget) == (first.seed, first.budget)
         and outcome.arm.start in PAPER_STARTS
     }
     report.figure(
         "figure2",
-        study_plots.plot_modulation_centres(findings.speech, centres, reference=GIST),
+        study_plots.plot_modulation_centres(findings.speech, centres, reference=start_name(GIST)),
         "Centres of mass of the components' modulation spectra, over that of held-out speech, for "
         f"models learned with {first.budget} steps from each start. If the gist matters, the "
         "squares lie on darker ground than the dots. The dotted line is the paper's bound.",
@@ -196,22 +261,37 @@ def _starts(report: Report, findings: Findings) -> None:
         "study",
         study_plots.plot_study(table.isel(arm=table.variant == "")),
         "Every arm, scored at convergence. Arrows point to better. Eq. 14 is convex, so the starts "
-        "should meet as the budget grows. raw-gist is the paper's gist start.",
+        "should meet as the budget grows.",
     )
     groups: dict[tuple[str, str], list[Outcome]] = {}
     for outcome in sorted(findings.outcomes, key=lambda o: o.arm.budget or np.inf):
-        key = budget_name(outcome.arm.budget), outcome.arm.variant or outcome.arm.start
+        key = budget_name(outcome.arm.budget), outcome.arm.variant or start_name(outcome.arm.start)
         groups.setdefault(key, []).append(outcome)
-    measures = list(table.data_vars)
     report.table(
-        ["Budget", "Arm", *(str(name).replace("_", " ") for name in measures)],
+        ["Budget", "Start, or change", *STUDY_COLUMNS.values()],
         [
-            [*key, *(f"{np.mean([o.measures[str(m)] for o in group]):.3g}" for m in measures)]
+            [*key, *(f"{np.mean([o.measures[m] for o in group]):.3g}" for m in STUDY_COLUMNS)]
             for key, group in groups.items()
         ],
         "Means over seeds. Steps count conjugate gradient to within one nat, from the arm's own "
         "start and from the gist after it is mapped to v.",
     )
+
+
+def _positives(report: Report, findings: Findings) -> None:
+    report.heading("Could each measure have seen the effect?")
+    report.table(
+        ["Measure", "Planted with the effect; or without", "With", "Without"],
+        [[*row[:2], f"{row.present:.2f}", f"{row.absent:.2f}"] for row in findings.positives],
+        "Ripples are planted as components over this model's A, with 30% of their energy in noise.",
+    )
+    if gains := perfect_start(outcome_table(findings.outcomes)):
+        report.table(
+            ["A start at the optimum itself", "Verdict"],
+            gains.items(),
+            "The converged arm stands for a perfect gist, and meets each rule against the arms of "
+            "the smallest budget. Where it fails too, the measure rewards a collapse of B.",
+        )
 
 
 def _phones(report: Report, findings: Findings) -> None:
@@ -283,10 +363,10 @@ def _hear(report: Report, findings: Findings) -> None:
         "Held-out speech, put back together by overlap-add.",
     )
     harmonic = np.flatnonzero(units.kind == KINDS[0])
-    sounds = {"v = 0": draw_sound(model, level=1)}
+    sounds = {"no unit turned up": draw_sound(model, level=1)}
     for j in harmonic[np.argsort(-units.share.values[harmonic])[:3]]:
         for value in (4, -4):
-            sounds[f"v[{j}] = {value} ({units.rate.values[j]:.0f} Hz)"] = draw_sound(
+            sounds[f"component {j} ({units.rate.values[j]:.0f} Hz) at {value:+}"] = draw_sound(
                 model, j, value, level=1
             )
     report.sounds(
@@ -327,9 +407,5 @@ def _learning(report: Report, findings: Findings) -> None:
         [label, spread([s[key] for s in summaries], ".1f")]
         for key, label in labels.items()
         if key in summaries[0]
-    ]
-    rows += [
-        [f"Variance in 50 principal components of {frames} frames", f"{share:.1%}"]
-        for frames, share in findings.explained_by_context.items()
     ]
     report.table(["On held-out speech", ""], rows)

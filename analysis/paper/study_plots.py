@@ -6,7 +6,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from ..measures.modulation import PAPER_BOUND
 from ..plots.figures import COLOURS, budget_name, new_figure, plain
+from .study import start_name
 
 MEASURE_LABELS = {
     "power_at_centres_db": "speech power at centres (dB) ↑",
@@ -55,7 +57,7 @@ def plot_modulation_centres(
             if label is not None:
                 points = centres[label].temporal, centres[label].spectral
                 ax.scatter(*points, 16, colour, marker=marker, ec="k", lw=0.3, label=plain(label))
-        ax.axhline(0.9, color="k", lw=0.8, ls=":")
+        ax.axhline(PAPER_BOUND, color="k", lw=0.8, ls=":")
         ax.set(xlim=(0, limits[0]), ylim=(0, max(limits[1], 1)))
         ax.legend(fontsize=8, loc="upper right")
     for ax in axes.flat[len(panels) :]:
@@ -77,7 +79,7 @@ def plot_study(table: xr.Dataset, *, figure: Figure | None = None) -> Figure:
                 (index + 0.5) / len(starts) - 0.5
             )
             style = {"color": COLOURS[index % 7], "marker": "sooo^vD"[index % 7]}
-            ax.scatter(place, arms[measure], 18, label=plain(start), **style)
+            ax.scatter(place, arms[measure], 18, label=plain(start_name(start)), **style)
         ax.set_xticks(range(len(budgets)), [budget_name(budget) for budget in budgets])
         ax.set_title(label, fontsize=10)
         ax.ticklabel_format(axis="y", useOffset=False)

@@ -12,6 +12,7 @@ from ...sound import Audio
 from ...sound.stimuli import RATE, STIMULI, stimulus
 from ..measures.phase_responses import MASKER_DB
 from ..measures.pitch_criteria import KINDS, count_kinds
+from ..reports.claims import hertz
 from ..reports.page import Report
 from .estimators import LINEAR, SPECTRUM, WHOLE
 from .hearing import CLASSIC, LISTENERS
@@ -92,14 +93,15 @@ def _found(study: PitchStudy) -> list[str]:
     losses = []
     for name in (name for name in pooled.estimator.values if " without " in name):
         lost = classic.sel(estimator=WHOLE) - classic.sel(estimator=name)
-        losses.append(f"{name}, {lost.idxmax().item()} ({100 * lost.max().item():.0f} points)")
+        worst = f"{100 * lost.max().item():.0f} points, on {lost.idxmax().item()}"
+        losses.append(f"{name.removeprefix('v ')}, {worst if lost.max() > 0 else 'none'}")
     truth = "the reference f0" if study.has_references else "a tracker, which is not ground truth"
     return [
         units,
         f"In 200 ms a readout of v hears the pitch of: {heard_by(WHOLE)}. Noise, which has none, "
         f"scores {pooled.sel(estimator=WHOLE, stimulus='noise').item():.0%}.",
         f"The same readout of the log spectrum: {heard_by(SPECTRUM)}.",
-        f"What suffers most: {'; '.join(losses)}."
+        f"The readout's largest loss: {'; '.join(losses)}."
         if losses
         else "It has no pitch unit to leave out.",
         f"Against {truth}, v's gross errors on speech are {errors_of(WHOLE)}. YIN's, at its best, "
@@ -162,7 +164,8 @@ def _add_stimuli(report: Report, heard: xr.Dataset, high: xr.Dataset) -> None:
         "The tables give the per cent of 200 ms trials heard within a semitone and a half of "
         f"listeners, and in brackets that of single segments, at {levels} dB against speech. The "
         "shifts are under a semitone, so read them from the median. The transposed tone's carrier "
-        "is under 3.5 kHz, where listeners were tested at 4 kHz and above."
+        "is under 3.5 kHz, where listeners were tested at 4 kHz and above. YIN is here in its "
+        "plain form, and is not tuned for these sounds."
     )
     header = ["Stimulus", "Listeners hear", "v hears (median, in f0)", "Chance for v"]
     for pitches in (heard, high):
@@ -222,9 +225,6 @@ def _add_speech(report: Report, study: PitchStudy) -> None:
 
 
 def _add_units(report: Report, units: xr.Dataset, tuning: xr.Dataset) -> None:
-    def hertz(rate: float) -> str:
-        return f"{rate:.0f}" if np.isfinite(rate) else ""
-
     best = tuning.best_f0.where(tuning.tuned)
     rates = np.transpose([units.rate, best, units.envelope_rate, units.tone_rate])
     report.heading("The pitch units")

@@ -63,6 +63,11 @@ def tally(claims: Sequence[Claim]) -> str:
     return f"Of {len(claims)} claims: {', '.join(counts)}."
 
 
+def hertz(rate: float) -> str:
+    """A table's cell, which is empty where there is no rate."""
+    return f"{rate:.0f}" if np.isfinite(rate) else ""
+
+
 def spread(values: Sequence[float] | np.ndarray, form: str = ".2f") -> str:
     """The mean and, of several different values, their range: `0.25 (0.22 to 0.30)`."""
     mean, least, most = (format(f(values), form) for f in (np.mean, np.min, np.max))
