@@ -4,7 +4,12 @@ from .checks.baselines import fit_baselines
 from .checks.calibration import gap_coverage, predictive_checks, prior_energy_ratio
 from .checks.comparison import compare
 from .checks.diagnosis import diagnose
-from .checks.map_checks import map_against_posterior, start_sensitivity, typicality
+from .checks.map_checks import (
+    map_against_posterior,
+    map_by_determination,
+    start_sensitivity,
+    typicality,
+)
 from .features import DensityFeatures
 from .filters.plots import plot_tuning, plot_waveforms
 from .filters.report import report_filters
@@ -59,6 +64,7 @@ __all__ = [
     "gross_error",
     "initialisation_study",
     "map_against_posterior",
+    "map_by_determination",
     "measure_tuning",
     "phone_separation",
     "pitch_heard",

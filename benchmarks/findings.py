@@ -1,29 +1,41 @@
-"""Learn every variant of the complete model afresh, and its rivals, and rank them on other speakers.
+"""Learn each variant of the complete model afresh, and its rivals, and rank them on new speakers.
 
     python benchmarks/findings.py out data/speech data/dry
 
 Each corpus is a folder with `train` and `test` in it. What is already in `out` is not learned
-again, so a stopped run goes on, and several runs can share the work by `--only`.
+again, so a stopped run goes on. It takes about two hours of one core.
 """
 
 import argparse
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
-import xarray as xr
+from common import table
 from five_layers import LAYERS
+from rivals import GaussianMixture, StudentMixture, learn_flow, tuned_mixture
 
+from denscomp.analysis import compare, plot_comparison
+from denscomp.inference.floor import with_floor
 from denscomp.inference.learning.by_marginal_likelihood import learn_by_marginal_likelihood
 from denscomp.inference.learning.corpus import Corpus, load_corpus
 from denscomp.inference.learning.phases import first_model
 from denscomp.inference.learning.settings import resolve_settings
 from denscomp.inference.learning.trainer import Trainer
 from denscomp.inference.runtime.threads import one_blas_thread
-from denscomp.models import FittedModel, GeneralizedGaussian, Priors
+from denscomp.models import FittedModel, GeneralizedGaussian, Priors, load
+from denscomp.sound import Segments
 
+RIVALS_TIME = 10
+"""The flow's processor time, over that of our median fit."""
+RIVALS = {
+    "mixture of Student-t's": lambda corpus, _: tuned_mixture(corpus, StudentMixture),
+    "mixture of Gaussians": lambda corpus, _: tuned_mixture(corpus, GaussianMixture),
+    "normalising flow": learn_flow,
+}
+TEST_SEGMENTS = 2000
 SEEDS = (0, 1, 2)
 CONTROL = "the paper's layer"
 VARIANTS: dict[str, dict] = {
@@ -49,3 +61,88 @@ def learn(corpus: Corpus, seed: int, priors=Priors(), density=None, **given) -> 
     model = learn_by_marginal_likelihood(model, corpus, settings, trainer, from_start=False)
     seconds = {"seconds": time.process_time() - began}
     return replace(model, history=trainer.history, provenance=seconds)
+
+
+def variants(corpus: Corpus, folder: Path) -> dict[str, list[FittedModel]]:
+    def kept(name: str, seed: int) -> FittedModel:
+        if not (path := folder / f"{name} {seed}.nc").exists():
+            learn(corpus, seed, **VARIANTS[name]).save(path)
+        return load(path, density=VARIANTS[name].get("density"))
+
+    return {name: [kept(name, seed) for seed in SEEDS] for name in VARIANTS}
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What is kept of a rival: its time, its size, and its scores of the test segments."""
+
+    seconds: np.ndarray
+    size: np.ndarray
+    waveform: np.ndarray
+    nats: np.ndarray
+
+    def log_likelihood(self, segments: Segments) -> np.ndarray:
+        np.testing.assert_array_equal(segments.waveform, self.waveform)
+        return self.nats
+
+
+@one_blas_thread()
+def rival(name: str, corpus: Corpus, test: Segments, folder: Path, seconds: float) -> Scores:
+    if not (path := folder / f"{name}.npz").exists():
+        train, held_out, test = map(with_floor, (corpus.train, corpus.held_out, test))
+        began = time.process_time()
+        learned = RIVALS[name](replace(corpus, train=train, held_out=held_out), seconds)
+        spent, size = time.process_time() - began, len(getattr(learned, "log_weights", []))
+        nats = learned.log_likelihood(test)
+        np.savez(path, seconds=spent, size=size, waveform=test.waveform, nats=nats)
+    return Scores(**np.load(path))
+
+
+def read(folder: Path) -> tuple[Corpus, Segments]:
+    corpus = load_corpus(folder / "train", resolve_settings({"complete": True}, None))
+    test = corpus.front_end.draw(corpus.front_end.open(folder / "test"), TEST_SEGMENTS)
+    return corpus, test[~test.silent]
+
+
+def study(source: Path, folder: Path) -> dict[str, list[str]]:
+    """Each model's cells in the table."""
+    folder.mkdir(parents=True, exist_ok=True)
+    corpus, test = read(source)
+    fits = variants(corpus, folder)
+    seconds = {name: np.mean([m.provenance["seconds"] for m in own]) for name, own in fits.items()}
+    budget = RIVALS_TIME * np.median(list(seconds.values()))
+    others = {name: rival(name, corpus, test, folder, budget) for name in RIVALS}
+    ranking = compare(fits, test, baselines=others)
+    ranking.to_netcdf(folder / "comparison.nc", engine="h5netcdf")
+    plot_comparison(ranking).savefig(folder / "comparison.png", dpi=90)
+
+    def cells(name: str) -> list[str]:
+        pair, note = ranking.sel(model=name, other=CONTROL), ""
+        lead = f"{pair.difference:+.3f} ± {pair.difference_error:.3f}{'*' * bool(pair.resolved)}"
+        for site, key in (
+            learned.split(".") for learned in VARIANTS.get(name, {}).get("learn", [])
+        ):
+            values = [float(getattr(getattr(m.priors, site), key)) for m in fits[name]]
+            note = f" ({key} {min(values):.3g} to {max(values):.3g})"
+        if name in others and others[name].size:
+            note = f" ({others[name].size} of them)"
+        spent = seconds[name] if name in fits else others[name].seconds
+        return [f"{pair.bits:.3f}{note}", lead * (name != CONTROL), f"{spent:.0f}"]
+
+    return {name: cells(name) for name in ranking.model.values if name != "Gaussian"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("corpora", type=Path, nargs="+")
+    options = parser.parse_args()
+    studies = {source.name: study(source, options.out / source.name) for source in options.corpora}
+    header = [title for name in studies for title in (f"Bits, {name}", "Lead", "Seconds")]
+    names = next(iter(studies.values()))
+    rows = ([name, *(cell for own in studies.values() for cell in own[name])] for name in names)
+    table(["Model", *header], rows)
+
+
+if __name__ == "__main__":
+    main()

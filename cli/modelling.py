@@ -156,7 +156,10 @@ def compare(
         int | None, Option(help="The segments to score.  [default: 2000, or 256 if overcomplete]")
     ] = None,
     temperatures: Annotated[
-        int | None, Option(help="The annealing's length.  [default: 250]")
+        int | None, Option(help="The annealing's length.  [default: 300]")
+    ] = None,
+    denoising: Annotated[
+        bool | None, Option(help="Measure it too.  [default: if a model is overcomplete]")
     ] = None,
     channel: shared.Channel = None,
     speakers: shared.Speakers = None,
@@ -179,6 +182,7 @@ def compare(
         fitted,
         recordings,
         baselines=analysis.fit_baselines(baselines, everyone[0], **reading) if baselines else None,
+        denoising=denoising,
         seed=seed,
         **shared.given(n_segments=segments, temperatures=temperatures),
     )

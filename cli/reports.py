@@ -70,7 +70,9 @@ def diagnose(
     audio: shared.AudioPaths,
     output: shared.Folder,
     model: shared.Model = "paper",
-    segments: Annotated[int | None, Option(help="From quiet to loud.  [default: 8]")] = None,
+    segments: Annotated[
+        int | None, Option(help="From quiet to loud.  [default: 256, or 32 if overcomplete]")
+    ] = None,
     draws: Annotated[int | None, Option(help="For each of four chains.  [default: 1000]")] = None,
     heavy_tails: Annotated[bool, Option(help="Study the starts under a Student-t too.")] = True,
     prior_u: shared.PriorU = None,

@@ -23,6 +23,7 @@ from .support import claims_real_line, covers_real_line
 
 RESERVED = {"u", "x", "segment", "time", "phone", "recording", "gain", "converged", "silent"}
 RESERVED |= {"A", "chain", "draw", "joined", "gap_u", "gap_v", "steps_u", "steps_v"}
+RESERVED |= {"speaker", "checksum"}
 """Names that the model, its codes or its posteriors use, and that a latent cannot have."""
 TRIAL_SEGMENTS = 61  # A prime, so that it passes for no other axis of the layer.
 PROBES = 12

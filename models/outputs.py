@@ -15,7 +15,7 @@ from xarray.backends import H5NetCDFStore
 from ..sound.errors import InputError
 from ..sound.files import AUDIO_SUFFIXES
 from .locks import exclusive
-from .seals import sealed
+from .seals import seal_file
 
 
 def check_writable(path: str | os.PathLike) -> None:
@@ -72,7 +72,9 @@ def write_bytes(path: str | os.PathLike, content: bytes) -> None:
 
 
 def write_netcdf(path: str | os.PathLike, tree: xr.DataTree) -> None:
-    write_bytes(path, sealed(netcdf_bytes(tree)))
+    with replacing(path) as scratch:
+        scratch.write_bytes(netcdf_bytes(tree))
+        seal_file(scratch)
 
 
 def netcdf_bytes(tree: xr.DataTree, unlimited_dims: tuple[str, ...] = ()) -> bytes:

@@ -197,7 +197,7 @@ def test_diagnose_writes_the_posterior_and_its_report(run, model_file, sentence,
     laplace, student = json.loads((tmp_path / "results.json").read_text())["starts"].values()
     assert max(laplace["spread"][-1]) < 0.1 < min(laplace["spread"][0])
     assert max(student["chain_shift"]) < 1
-    assert (tmp_path / "report.html").read_text().count("<img") == 6
+    assert (tmp_path / "report.html").read_text().count("<img") == 7
 
 
 def test_a_study_with_more_jobs_than_memory_holds_fits_nothing(run, sentence, tmp_path):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
@@ -24,9 +24,18 @@ from ...sound import Audio, Segments, Speakers
 
 MIXTURE_COMPONENTS = 64
 MIXTURE_ITERATIONS = 20
+LEAST_GAIN = 1e-4
+"""In nats a held-out sample. An iteration that gains less is the last."""
 SCALES = 256
 PSEUDO_SEGMENTS = 20
 MARGINAL_STEPS = 300
+
+
+class Density(Protocol):
+    """Anything that `compare` can hold a model against."""
+
+    def log_likelihood(self, segments: Segments) -> np.ndarray:
+        """For each segment, in nats, as a density of its waveform."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +56,20 @@ class GaussianMixture:
         variances, directions = np.linalg.eigh(covariance)
         return cls(directions / np.sqrt(variances) @ directions.T, np.zeros(1), np.eye(size)[None])
 
+    def radial(self, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """The log density at a squared distance, less a normal's constant, and its weight in EM."""
+        return -distances / 2, 1.0
+
     def log_joint(self, x: np.ndarray) -> Float[np.ndarray, "segment component"]:
+        return self.expect(x)[0]
+
+    def expect(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """The log joint density of each segment and component, and their weight in EM."""
         inverse_roots = np.linalg.inv(np.linalg.cholesky(self.covariances))
         constants = np.log(np.einsum("kii->ki", inverse_roots) / np.sqrt(2 * np.pi)).sum(axis=1)
         distances = in_batches(partial(_distances, np.float32(inverse_roots)), x, size=512)
-        return self.log_weights + constants - distances / 2
+        log_densities, weights = self.radial(distances)
+        return self.log_weights + constants + log_densities, weights
 
     def log_likelihood(self, segments: Segments) -> np.ndarray:
         """In nats, as a density of the waveform before whitening."""
@@ -116,9 +134,13 @@ def fit_scale_mixture(corpus: Corpus) -> GaussianMixture:
 
 
 def fit_mixture(
-    corpus: Corpus, size: int, seed: int = 0, progress: bool = False
+    corpus: Corpus,
+    size: int,
+    seed: int = 0,
+    progress: bool = False,
+    family: type[GaussianMixture] = GaussianMixture,
 ) -> GaussianMixture:
-    """EM from clusters of the log spectrum, stopped where the held-out likelihood is best.
+    """EM from clusters of the log spectrum, stopped when held-out sound gains no more.
 
     scikit-learn's mixture adds one constant to every covariance, which cannot suit levels that span
     60 dB. Here each is shrunk towards its own mean variance.
@@ -128,20 +150,22 @@ def fit_mixture(
     frames = corpus.train.context.reshape(len(x), corpus.front_end.context_frames, -1)
     labels = KMeans(size, random_state=seed).fit_predict(frames[:, frames.shape[1] // 2])
     shares = np.eye(size, dtype="f4")[labels]
+    weights: np.ndarray | float = 1.0
     best: tuple[float, Any] = -np.inf, None
     for _ in trange(MIXTURE_ITERATIONS, desc="mixture", disable=not progress):
-        counts, covariances = shares.sum(axis=0), []
-        for share in shares.T[counts >= 1]:
-            rows = np.flatnonzero(share > 1e-3)  # In so many dimensions, nearly all shares are 0.
-            own = _covariance(x[rows], share[rows])
-            pull = PSEUDO_SEGMENTS / (PSEUDO_SEGMENTS + share.sum()) ** 1.5
+        counts, covariances, weighted = shares.sum(axis=0), [], shares * weights
+        for index in np.flatnonzero(counts >= 1):
+            rows = np.flatnonzero(shares[:, index] > 1e-3)  # In so many dimensions, few are not 0.
+            own = _covariance(x[rows], weighted[rows, index])
+            pull = PSEUDO_SEGMENTS / (PSEUDO_SEGMENTS + counts[index]) ** 1.5
             covariances.append(own + pull * np.diag(own).mean() * np.eye(len(own)))
-        log_weights = np.log(counts[counts >= 1] / len(x))
-        mixture = GaussianMixture(whitening, log_weights, np.array(covariances))
-        best = max(
-            best, (mixture.log_likelihood(corpus.held_out).mean(), mixture), key=lambda b: b[0]
-        )
-        shares = softmax(mixture.log_joint(x), axis=1).astype("f4")
+        mixture = family(whitening, np.log(counts[counts >= 1] / len(x)), np.array(covariances))
+        score = mixture.log_likelihood(corpus.held_out).mean()
+        gain, best = score - best[0], max(best, (score, mixture), key=lambda pair: pair[0])
+        if gain < LEAST_GAIN * x.shape[1]:
+            break
+        log_joint, weights = mixture.expect(x)
+        shares = softmax(log_joint.astype("f4"), axis=1)
     return best[1]
 
 

@@ -9,9 +9,11 @@ import numpy as np
 import xarray as xr
 
 from ...inference import denoise, log_marginal_likelihood
+from ...inference.alignment import labelled
 from ...inference.arguments import check_range
 from ...inference.coding.encoding import converged_v
 from ...inference.floor import with_floor
+from ...inference.posterior.diagnostics import MOST_PARETO_K
 from ...inference.posterior.evidence import MOST_TEMPERATURES, TEMPERATURES
 from ...inference.runtime.threads import side_by_side
 from ...models import FittedModel, LinearModel
@@ -19,11 +21,12 @@ from ...sound import Audio, InputError, Segments, Speakers
 from ...sound.segments import thinned
 from ..measures.code_measures import sparseness, usage
 from ..measures.components import density_components
-from .baselines import GaussianMixture
+from .baselines import Density, GaussianMixture
+from .comparison_report import Comparison
 from .ranking import clusters, rank
 
 Model: TypeAlias = FittedModel | LinearModel
-Scored: TypeAlias = FittedModel | GaussianMixture
+Scored: TypeAlias = FittedModel | Density
 
 SEGMENTS = {True: 2000, False: 256}
 """By whether every model is complete, and so a hundred times cheaper to score."""
@@ -43,6 +46,7 @@ def compare(
     baselines: Mapping[str, Scored] | None = None,
     n_segments: int | None = None,
     temperatures: int = TEMPERATURES,
+    denoising: bool | None = None,
     channel: int | None = None,
     speakers: Speakers | None = None,
     seed: int = 0,
@@ -56,11 +60,13 @@ def compare(
         models: Fitted models by name, with one rate and window. Their whitening may differ. A list
             of fits, one for each seed, counts as one model.
         audio: Held-out audio, or segments.
-        baselines: From `fit_baselines`. By default only the stationary Gaussian that has the
-            spectrum of these segments, which needs no training audio.
+        baselines: From `fit_baselines`, or anything with a `log_likelihood(segments)` in nats. By
+            default only the stationary Gaussian that has the spectrum of these segments.
         n_segments: How many segments are drawn from the audio: by default 2,000, or 256 if any
             model is overcomplete. The seed does not change which.
         temperatures: As for `log_marginal_likelihood`. More shrink the `annealing_error`.
+        denoising: Whether to measure it. By default only if a model is overcomplete, since it
+            would double the time for complete ones.
         channel: As for `FittedModel.segments`.
         speakers: As for `FittedModel.segments`.
         seed: Fixes the annealing, and the noise for denoising.
@@ -68,9 +74,10 @@ def compare(
 
     Returns:
         Along `model`: `bits` a sample over the Gaussian; the `lead` over the next model, with its
-        `standard_error` and `verdict`; the `annealing_error`, by which `bits` may fall short; and
-        the number of `fits`, with their `spread`. `denoising_db` is the gain in SNR from white
-        noise at 5 dB. `sparseness` and `usage` are those of the MAP v.
+        `standard_error` and `verdict`; the `annealing_error`, by which `bits` may fall short; its
+        `monte_carlo_error`; the `doubtful` share of segments, whose Pareto k is over 0.7; and the
+        number of `fits`, with their `spread` and `digest`. `denoising_db` is the gain in SNR from
+        white noise at 5 dB. `sparseness` and `usage` are those of the MAP v.
         Along `model` and `other`: each pair's `difference`, its `difference_error` over speakers
         and fits, and whether it is `resolved`, at 5% for all the pairs together.
         Along `model` and `segment`: `segment_bits`, with each one's `speaker`, `recording`, `time`
@@ -79,13 +86,16 @@ def compare(
     fitted = check_comparable(models, baselines)
     check_range("temperatures", temperatures, 2, MOST_TEMPERATURES)
     everyone = [model for fits in fitted.values() for model in fits]
+    cheap = all(model.complete for model in everyone)
+    denoising = not cheap if denoising is None else denoising
     if not isinstance(audio, Segments):
-        count = SEGMENTS[all(m.complete for m in everyone)] if n_segments is None else n_segments
+        count = SEGMENTS[cheap] if n_segments is None else n_segments
         check_range("n_segments", count, 2)
         front_end = max((m.front_end for m in everyone), key=lambda end: end.context_frames)
         recordings = front_end.open(audio, channel=channel, speakers=speakers)
         audio = front_end.draw(recordings, count, labels=True)
-    segments = with_floor(audio[~audio.silent])
+    audio = audio[~audio.silent]
+    segments = with_floor(audio)
     check_range("the number of segments", len(segments), 2)
     for model in everyone:
         model.segments(segments[:1])
@@ -95,7 +105,7 @@ def compare(
     options = {"temperatures": temperatures, "seed": seed, "progress": progress}
     # Models compile side by side, which for a complete code is most of the work.
     scores = side_by_side(
-        lambda fits: [_score(m, segments, options) for m in fits], entries.values()
+        lambda fits: [_score(m, segments, denoising, options) for m in fits], entries.values()
     )
     bits, rows = {}, {}
     for name, results in zip(entries, scores, strict=True):
@@ -104,11 +114,11 @@ def compare(
     table = rank(
         {name: own - bits["Gaussian"] for name, own in bits.items()}, rows, clusters(segments)
     )
-    about = {key: getattr(segments, key) for key in ("speaker", "recording", "time", "phone")}
     by_map = any(not (m.complete or "marginal_likelihood" in m.history) for m in everyone)
-    return table.assign_coords(
-        {key: ("segment", values) for key, values in about.items()}
-    ).assign_attrs(segments=len(segments), note=MAP_NOTE if by_map else "")
+    digests = [" ".join(m.digest for m in fitted.get(name, [])) for name in table.model.values]
+    table = labelled(table.assign_coords(digest=("model", digests)), audio)
+    attrs = {"segments": len(segments), "note": MAP_NOTE if by_map else ""}
+    return Comparison(table.data_vars, table.coords, attrs)
 
 
 def check_comparable(
@@ -149,27 +159,34 @@ def snr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
     return float(10 * np.log10((clean**2).sum() / ((estimate - clean) ** 2).sum()))
 
 
-def _score(model: Scored, segments: Segments, options: dict[str, Any]) -> tuple[np.ndarray, dict]:
+def _score(
+    model: Scored, segments: Segments, denoising: bool, options: dict[str, Any]
+) -> tuple[np.ndarray, dict]:
     """Each segment's bits a sample, and the model's other columns."""
-    few, bits_per_nat = (
-        thinned(segments, MEASURED_SEGMENTS),
-        1 / (np.log(2) * segments.waveform.shape[1]),
-    )
-    noisy, noise_rms = with_white_noise(few, DENOISING_SNR_DB, options["seed"])
-    row = {"annealing_error": 0.0, "sparseness": np.nan, "usage": np.nan}
+    few = thinned(segments, MEASURED_SEGMENTS)
+    bits_per_nat = 1 / (np.log(2) * segments.waveform.shape[1])
+    row = {"annealing_error": 0.0, "monte_carlo_error": 0.0}
+    row |= dict.fromkeys(["doubtful", "sparseness", "usage", "denoising_db"], np.nan)
+    if denoising and isinstance(model, FittedModel | GaussianMixture):
+        row["denoising_db"] = _denoising_gain(model, few, options["seed"])
+    if not isinstance(model, FittedModel):
+        return bits_per_nat * model.log_likelihood(segments), row
+    scored = log_marginal_likelihood(model, segments, **options)
+    tails = scored.pareto_k.values
+    row["annealing_error"] = bits_per_nat * float(scored.shortfall.mean())
+    row["monte_carlo_error"] = bits_per_nat * float(np.linalg.norm(scored.error)) / len(segments)
+    row["doubtful"] = float(np.mean(tails > MOST_PARETO_K)) if model.complete else np.nan
+    return bits_per_nat * scored.log_likelihood.values, row | _code_measures(model, few)
+
+
+def _denoising_gain(model: FittedModel | GaussianMixture, segments: Segments, seed: int) -> float:
+    noisy, noise_rms = with_white_noise(segments, DENOISING_SNR_DB, seed)
     if isinstance(model, GaussianMixture):
-        nats, whitening = model.log_likelihood(segments), model.whitening
-        clean = model.denoise(noisy, noise_rms)
+        x, whitening = model.denoise(noisy, noise_rms), model.whitening
     else:
-        scored = log_marginal_likelihood(model, segments, **options)
-        nats, whitening = scored.log_likelihood.values, model.front_end.whitening
-        row |= {"annealing_error": bits_per_nat * float(scored.shortfall.mean())}
-        row |= _code_measures(model, few)
-        clean = denoise(model, noisy, noise_rms).x.values
-    gain = snr_db(few.waveform, clean @ np.linalg.inv(whitening)) - snr_db(
-        few.waveform, noisy.waveform
-    )
-    return bits_per_nat * nats, row | {"denoising_db": gain}
+        x, whitening = denoise(model, noisy, noise_rms).x.values, model.front_end.whitening
+    clean = segments.waveform
+    return snr_db(clean, x @ np.linalg.inv(whitening)) - snr_db(clean, noisy.waveform)
 
 
 def _code_measures(model: FittedModel, segments: Segments) -> dict[str, float]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import xarray as xr
 
 from ...models.outputs import write_netcdf
+from ...models.summary import html_summary
 from ..plots.comparison_plots import plot_comparison
 from ..reports.page import Report
 
@@ -14,11 +15,56 @@ COLUMNS = {
     "standard_error": ("Standard error", ".4f"),
     "verdict": ("Verdict", ""),
     "annealing_error": ("Annealing error", ".4f"),
+    "doubtful": ("Pareto k over 0.7", ".0%"),
     "spread": ("Spread of fits", ".4f"),
     "sparseness": ("Sparseness", ".2f"),
     "usage": ("Usage", ".2f"),
     "denoising_db": ("Denoising (dB)", ".1f"),
 }
+
+
+class Comparison(xr.Dataset):
+    """The table of `compare`: a dataset that sums itself up in Jupyter."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        is_whole = {*COLUMNS, "difference", "resolved", "segment_bits"} <= set(self.data_vars)
+        if not (is_whole and self.resolved.ndim == 2 and self.model[0] in self.other):
+            return super()._repr_html_()
+        best = self.model.values[0]
+        facts = {str(name): _standing(self.sel(model=name), best) for name in self.model.values}
+        heading = f"Bits a sample over a Gaussian, on {self.segment_bits[0].size:,} segments"
+        return html_summary(heading, facts) + f"<details>{super()._repr_html_()}</details>"
+
+
+def _standing(row: xr.Dataset, best: str) -> str:
+    if row.model == best:
+        return f"{row.bits:.3f}"
+    pair = row.sel(other=best)
+    behind = f"{pair.difference:+.4f} ± {pair.difference_error:.4f} against {best}"
+    return f"{row.bits:.3f}, {behind}: {'resolved' if pair.resolved else 'unresolved'}"
+
+
+def findings(table: xr.Dataset) -> list[str]:
+    """Five lines on what the table shows."""
+    best, *others = map(str, table.model.values)
+    first, pairs = table.sel(model=best), len(others) * (len(others) + 1) // 2
+    level = [name for name in others if not first.resolved.sel(other=name)]
+    lead = first.segment_bits - table.segment_bits.sel(model=others[0])
+    by_speaker = lead.groupby("speaker").mean()
+    fits = "Each model is one fit, so the errors leave out the spread between seeds."
+    return [
+        f"{best} is the most likely, at {first.bits:.3f} bits a sample over a Gaussian, on "
+        f"{table.segments:,} held-out segments.",
+        f"It leads {others[0]} by {first.lead:.4f} ± {first.standard_error:.4f}, and wins on "
+        f"{(lead > 0).mean():.0%} of the segments and {(by_speaker > 0).sum():d} of "
+        f"{len(by_speaker)} speakers.",
+        f"It cannot be told from {', '.join(level)}." if level else "Its lead is resolved.",
+        f"{table.resolved.sum() // 2:d} of {pairs} pairs are resolved. Annealing leaves no score "
+        f"more than {table.annealing_error.max():.4f} short.",
+        table.note or (fits if table.fits.max() == 1 else "The errors count the spread of fits."),
+    ]
 
 
 def ranking_rows(table: xr.Dataset) -> list[list[str]]:
@@ -33,11 +79,7 @@ def ranking_rows(table: xr.Dataset) -> list[list[str]]:
 def write_comparison(report: Report, table: xr.Dataset) -> Path:
     """Write the page, its plot, and all of the table as `comparison.nc`."""
     best, *others = map(str, table.model.values)
-    level = [name for name in others if not table.resolved.sel(model=best, other=name)]
-    doubt = f"It cannot be told from {', '.join(level)}." if level else "Its lead is resolved."
-    report.text(f"{best} is the most likely, on {table.segments:,} held-out segments. {doubt}")
-    if table.note:
-        report.text(table.note)
+    report.summary(findings(table), "The plot's right panel shows the close contests.")
     report.figure(
         "comparison",
         plot_comparison(table),

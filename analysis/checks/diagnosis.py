@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 import xarray as xr
 
-from ...inference import ConvergenceWarning, convergence, encode, sample_posterior
+from ...inference import ConvergenceWarning, convergence, sample_posterior
 from ...inference.arguments import check_range
 from ...models import FittedModel
 from ...models.families import summarise
@@ -19,11 +20,18 @@ from ...sound.segments import thinned
 from ..plots import posterior_plots as plots
 from ..reports.page import Report
 from .calibration import gap_coverage, predictive_checks, prior_energy_ratio
-from .map_checks import map_against_posterior, posterior_difference, start_sensitivity, typicality
+from .map_checks import posterior_difference, start_sensitivity, typicality
+from .map_report import report_map
 
 CHAIN_STARTS = ("gist", "gist", "random:1.0", "random:1.0")
 POOL = 1024
 GAP_SEGMENTS = 128
+SEGMENTS = {True: 256, False: 32}
+"""By whether the code is complete."""
+DETAILED_SEGMENTS = 8
+"""Those on which the starts, the variational fits and the replicates are studied."""
+MOST_REPLICATED = 32
+"""A posterior of more segments leaves out the groups that take most of its memory."""
 
 
 def diagnose(
@@ -31,7 +39,7 @@ def diagnose(
     audio: Audio,
     folder: str | os.PathLike,
     *,
-    n_segments: int = 8,
+    n_segments: int | None = None,
     draws: int = 1000,
     heavy_tails: bool = True,
     level: float | None = None,
@@ -41,9 +49,11 @@ def diagnose(
 ) -> Path:
     """Write `posterior.nc`, `report.html` and `results.json`. Return the report's path.
 
-    The segments run from the quietest of the audio to the loudest. With `heavy_tails`, the study of
-    starts is repeated under a Student-t on v, for which eq. 14 is not convex.
+    The segments run from the quietest of the audio to the loudest: by default 256, or 32 for an
+    overcomplete code. Eight of them are studied further. With `heavy_tails`, that study of starts
+    is repeated under a Student-t on v, for which eq. 14 is not convex.
     """
+    n_segments = SEGMENTS[model.complete] if n_segments is None else n_segments
     check_range("n_segments", n_segments, 1, POOL)
     check_range("the model's n_density", model.n_density, 1)
     model.priors.check_modes()
@@ -53,24 +63,25 @@ def diagnose(
     pool = pool[~pool.silent]
     segments = quiet_to_loud(pool, n_segments)
     options: dict[str, Any] = {"draws": draws, "seed": seed, "progress": progress}
+    sample = partial(sample_posterior, init=CHAIN_STARTS, **options)
+    bulky = ["posterior_predictive", "prior"] + ["u"] * model.complete
+    posterior = sample(model, segments, omit=bulky * (len(segments) > MOST_REPLICATED))
+    found, results = report_map(report, model, segments, posterior)
 
+    few = quiet_to_loud(segments, DETAILED_SEGMENTS)
     models = {model.layer.name if model.layer else summarise(model.priors.v): model}
     if heavy_tails and not (model.layer or isinstance(model.priors.v, dist.StudentT)):
         heavy = model.with_priors(v=dist.StudentT(3.0))
         models[summarise(heavy.priors.v)] = heavy
-    posteriors = {
-        name: sample_posterior(m, segments, init=CHAIN_STARTS, **options)
-        for name, m in models.items()
-    }
-    posterior = next(iter(posteriors.values()))
-    report.text(f"{len(segments)} segments, from quiet to loud, under {model.priors!r}.")
-    results = {
-        "map": _map(report, model, segments, posterior),
-        "starts": _starts(report, models, segments, posteriors),
-        "variational": _variational(report, model, segments, posterior, options),
-        "predictive": _predictive(report, model, pool, posterior),
+    posteriors = {name: sample(own, few) for name, own in models.items()}
+    detailed = next(iter(posteriors.values()))
+    results |= {
+        "starts": _starts(report, models, few, posteriors),
+        "variational": _variational(report, model, few, detailed, options),
+        "predictive": _predictive(report, model, pool, detailed),
         "typicality": _typicality(report, model, pool),
     }
+    report.summary(found, "Read the first table by its row for well-determined coefficients.")
     report.attach("posterior.nc", lambda path: write_netcdf(path, posterior))
     return report.write(results)
 
@@ -79,46 +90,6 @@ def quiet_to_loud(segments: Segments, count: int) -> Segments:
     """Segments evenly spaced in the order of their level, with both ends."""
     places = np.linspace(0, len(segments) - 1, count) if count > 1 else [len(segments) // 2]
     return segments[np.argsort(segments.rms)[np.unique(np.rint(places).astype(int))]]
-
-
-def _map(report: Report, model: FittedModel, segments: Segments, posterior: xr.DataTree) -> dict:
-    codes = encode(model, segments)
-    checks = {
-        site: map_against_posterior(codes, posterior, site)
-        for site in ("v" if model.complete else "vu")
-    }
-    report.heading("Where the MAP lies")
-    report.figure(
-        "marginals",
-        plots.plot_marginals(codes, posterior),
-        "The MAP v comes from the projection Aᵀx, which overstates u and ignores the noise. So it "
-        "need not lie near the posterior's centre, least of all in segments under the noise.",
-    )
-    quantiles = {site: check["quantile"] for site, check in checks.items()}
-    report.figure(
-        "quantiles",
-        plots.plot_histograms({"quantile of the MAP in its marginal": quantiles}, (0, 1)),
-        "A MAP at the centre of every marginal would give one peak at 0.5. Peaks at the ends are "
-        "coefficients that the posterior rules out.",
-    )
-    summary = {
-        site: {
-            "inside the 90% interval": float((abs(check["quantile"] - 0.5) <= 0.45).mean()),
-            "zero in the MAP": float(check.zero.mean()),
-            "of those zeros, supported": float(check.supported.where(check.zero).mean()),
-            "of the rest, zero also supported": float(check.supported.where(~check.zero).mean()),
-        }
-        for site, check in checks.items()
-    }
-    report.table(
-        ["", *summary["v"]],
-        [
-            [site, *(f"{s:.0%}" if s == s else "none" for s in row.values())]
-            for site, row in summary.items()
-        ],
-        "The posterior supports a zero if its central 90% interval holds it.",
-    )
-    return summary
 
 
 def _starts(
@@ -160,7 +131,7 @@ def _starts(
         [
             "Prior on v",
             "Segment",
-            "RMS",
+            "Level (RMS)",
             "Least ESS",
             "Largest R-hat",
             "Divergent",

@@ -5,7 +5,8 @@ import numpy as np
 
 def clustered_standard_error(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The sandwich estimate along the last axis, for independent `groups`. It needs two."""
-    members = groups[:, None] == np.unique(groups)
-    totals, count = (values - values.mean(-1, keepdims=True)) @ members, members.shape[1]
+    order, centred = np.argsort(groups, kind="stable"), values - values.mean(-1, keepdims=True)
+    firsts = np.unique(groups[order], return_index=True)[1]
+    totals, count = np.add.reduceat(centred[..., order], firsts, axis=-1), len(firsts)
     correction = count / (count - 1) if count > 1 else np.nan
     return np.sqrt(correction * (totals**2).sum(-1)) / len(groups)

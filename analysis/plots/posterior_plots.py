@@ -12,7 +12,7 @@ def plot_marginals(
     codes: xr.Dataset, posterior: xr.DataTree, *, figure: Figure | None = None
 ) -> Figure:
     """The MAP v over the posterior's 90% intervals, for the first, middle and last segments."""
-    draws, found = layer_draws(posterior), layer_codes(codes, posterior)
+    draws, found = layer_draws(posterior), layer_codes(codes, posterior).values
     shown = np.unique(np.linspace(0, draws.sizes["segment"] - 1, 3).astype(int))
     figure, axes = new_figure(len(shown), 1, (11, 2.2 * len(shown)), figure, sharex=True)
     for ax, index in zip(axes[:, 0], shown, strict=True):
@@ -31,6 +31,23 @@ def plot_marginals(
         ax.set(ylabel="v", title=f"segment {index}, whitened RMS {rms:.2g}", xmargin=0.01)
     axes[0, 0].legend(ncols=2, loc="lower center")
     axes[-1, 0].set_xlabel("density component")
+    return figure
+
+
+def plot_shrinkage(check: xr.Dataset, *, figure: Figure | None = None) -> Figure:
+    """The result of `map_against_posterior`, by the width of each coefficient's posterior."""
+    figure, axes = new_figure(1, 2, (11, 3.8), figure)
+    (scatter, spread), inside = axes[0], check.inside.values
+    for chosen, label, colour in ((inside, "inside", 0), (~inside, "outside", 1)):
+        style = {"s": 4, "lw": 0, "color": COLOURS[colour], "alpha": 0.6, "rasterized": True}
+        label = f"{label} the 90% interval"
+        scatter.scatter(check["mean"].values[chosen], check["map"].values[chosen], **style)
+        points = check.width.values[chosen], check.distance.values[chosen]
+        spread.scatter(*points, label=label, **style)
+    scatter.axline((0, 0), slope=1, color="k", lw=0.8)
+    scatter.set(xlabel="posterior mean", ylabel="MAP")
+    spread.set(xscale="log", xlabel="width of the posterior", ylabel="MAP − mean, in deviations")
+    spread.legend(markerscale=3)
     return figure
 
 

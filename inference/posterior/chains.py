@@ -67,13 +67,17 @@ def run(
     return jax.tree.map(lambda values: values[1:].swapaxes(0, 1), results)
 
 
-def adapted(step_size: Array, chance: Array, warmup_left: Array, aim: float = TARGET_ACCEPTANCE) -> Array:
+def adapted(
+    step_size: Array, chance: Array, warmup_left: Array, aim: float = TARGET_ACCEPTANCE
+) -> Array:
     """Each chain's step size, under a gain that falls to zero as warm-up ends."""
     gain = 0.5 * warmup_left**2
     return step_size * jnp.exp(gain * (chance - aim)).astype(step_size.dtype)
 
 
-def statistics(move: Move, log_density: Array, step_size: Array, leapfrogs: int) -> dict[str, Array]:
+def statistics(
+    move: Move, log_density: Array, step_size: Array, leapfrogs: int
+) -> dict[str, Array]:
     """Under ArviZ's names, for the state that the move has left."""
     return {
         "diverging": move.error > DIVERGENT_ERROR,

@@ -42,7 +42,9 @@ def approximate(
         deviation = jnp.linalg.norm(axes, axis=0)
         low, high = own.inverse(jnp.stack([v - deviation, v + deviation]))
         first = Gaussian((low + high) / 2, axes * (high - low) / (2 * deviation))
-        return gaussians.fit(lambda w: log_density(joint.located(location), own, w, u), first, STEPS)
+        return gaussians.fit(
+            lambda w: log_density(joint.located(location), own, w, u), first, STEPS
+        )
 
     # Row by row: batched LAPACK calls from several threads can deadlock XLA on a CPU.
     return jax.lax.map(one, (starts, u, locations))

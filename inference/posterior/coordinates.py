@@ -105,7 +105,9 @@ class Target(NamedTuple):
         if not self.joint.complete:
             return self.log_joint(z, v) + self.frame.log_volume
         u, log_volume = self.known
-        return complete.log_density(self.joint, self.warp, v, u) - log_volume + self.frame.log_volume
+        return (
+            complete.log_density(self.joint, self.warp, v, u) - log_volume + self.frame.log_volume
+        )
 
     def log_joint(self, z: Array, v: Array, log_prior: Array | None = None) -> Array:
         """log p(x, z, v) of an overcomplete code. A `log_prior` takes the place of v's own."""
@@ -167,7 +169,9 @@ def _soft_minimum(scale: Array, resolution: Array) -> Array:
 
 
 @compiled()
-def _complete_targets(joint: Joint, prior: Gaussian, warp: Warp, x: Array, v_locations: Array) -> Target:
+def _complete_targets(
+    joint: Joint, prior: Gaussian, warp: Warp, x: Array, v_locations: Array
+) -> Target:
     u, log_volume = x @ joint.projection(), jnp.linalg.slogdet(joint.A)[1]
     frames = complete.approximate(joint, prior, warp, u, v_locations)
     return jax.lax.map(

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from ...models import FittedModel
 from ...models.joint import Joint
 from ...sound import InputError, Segments
+from ..alignment import labelled
 from ..coding.starts import prior_on_v
 from ..latents import dimensions, named_latents
 from ..runtime.batches import in_batches
@@ -34,7 +35,7 @@ def denoise(
     """Approximate posterior means of the layer's latents, u and the clean, whitened x.
 
     `segments.to_sound(result.x)` overlap-adds the last into a recording. With no noise, this is a
-    quick posterior mean of the codes, at about a thousandth of the cost of sampling.
+    quick posterior mean of the codes, at about a hundredth of the cost of sampling.
 
     Args:
         model: The fitted model. One learned by marginal likelihood denoises best.
@@ -49,10 +50,8 @@ def denoise(
     run = partial(double_precision(_denoise), joint, fit_prior(joint), covariance)
     x, u, v = in_batches(run, segments.x, locations, segments.gain, size=BATCH)
     found = {"x": x, "u": u} | named_latents(joint, v)
-    return xr.Dataset(
-        {name: (("time", *dimensions(name, mean.ndim - 1)), mean) for name, mean in found.items()},
-        {"time": ("time", segments.time, {"units": "s"})},
-    )
+    means = {name: (("segment", *dimensions(name, a.ndim - 1)), a) for name, a in found.items()}
+    return labelled(xr.Dataset(means), segments, model)
 
 
 def whitened_noise(whitening: np.ndarray, noise: float | np.ndarray) -> np.ndarray:

@@ -56,12 +56,13 @@ def joined_latents(sampled: xr.Dataset) -> xr.DataArray:
         raise InputError("the posterior holds no draws of any latent")
     if names in (["u"], ["v"]):
         return sampled[names[0]]
-    shared = [dim for dim in (*DRAWS, "segment", "time") if dim in sampled.dims]
+    shared = [dim for dim in (*DRAWS, "segment") if dim in sampled.dims]
     parts = [
         sampled[name].transpose(*shared, ...) for name in sorted(names, key=lambda n: (n != "v", n))
     ]
     flat = [part.values.reshape(*part.shape[: len(shared)], -1) for part in parts]
-    return xr.DataArray(np.concatenate(flat, axis=-1), dims=[*shared, "density_component"])
+    labels = sampled.drop_dims(set(sampled.dims) - set(shared)).coords
+    return xr.DataArray(np.concatenate(flat, axis=-1), labels, [*shared, "density_component"])
 
 
 def pareto_k(log_ratios: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import xarray as xr
 
 from ...models import FittedModel
 from ...sound import Audio, Segments
+from ..alignment import labelled
 from ..arguments import check_range
 from . import annealing
 from .diagnostics import pareto_k
@@ -46,8 +47,8 @@ def log_marginal_likelihood(
     """
     check_range("temperatures", temperatures, 2, MOST_TEMPERATURES)
     effort = annealing.Effort(CHAINS[model.complete], temperatures, AIMED_VARIANCE[model.complete])
-    x, progress = model.segments(audio).x, progress and not model.complete
-    log_weights = annealing.log_weights(model.joint, x, effort, seed, progress=progress)
+    segments, progress = model.segments(audio), progress and not model.complete
+    log_weights = annealing.log_weights(model.joint, segments.x, effort, seed, progress=progress)
     jacobian = np.linalg.slogdet(model.front_end.whitening.astype(np.float64))[1]
     chains, variance = log_weights.shape[1], log_weights.var(axis=1, ddof=1)
     # As for log-normal weights. Their mean is never worse than one of them.
@@ -59,4 +60,5 @@ def log_marginal_likelihood(
         "annealing_error": variance / 2,
     }
     scores = {name: ("segment", nats, {"units": "nat"}) for name, nats in found.items()}
-    return xr.Dataset(scores | {"pareto_k": ("segment", [*map(pareto_k, log_weights)])})
+    tails = {"pareto_k": ("segment", [*map(pareto_k, log_weights)])}
+    return labelled(xr.Dataset(scores | tails), segments, model)

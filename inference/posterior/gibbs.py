@@ -22,7 +22,11 @@ from .mixtures import Grid, draw_variance, log_misfit, mixing_grids
 
 LEAPFROGS = {True: 5, False: 32}
 """By whether v's prior is taken as a mixture, which leaves its density smooth."""
-LARGEST_STEP = {True: 0.5, False: 0.3}  # A larger one sticks where a heavy tail on v meets the data.
+LARGEST_STEP = {
+    True: 0.5,
+    False: 0.3,
+}
+"""By the same. A larger one sticks where a heavy tail on v meets the data."""
 FIRST_CENTRING = 1e6
 """Warm-up begins centred. Otherwise a scale that starts far too small could only creep up."""
 
@@ -61,7 +65,9 @@ def run_gibbs(
         momentum = jnp.hstack([move.momentum, jax.random.normal(keys[4], u.shape)])
         log_p = form.log_joint(z, moved) + target.frame.log_volume
         statistics = chains.statistics(move._replace(momentum=momentum), log_p, size, leapfrogs)
-        size = jnp.minimum(chains.adapted(size, move.chance, schedule.left(index)), LARGEST_STEP["v" in grids])
+        size = jnp.minimum(
+            chains.adapted(size, move.chance, schedule.left(index)), LARGEST_STEP["v" in grids]
+        )
         return ({"u": z * form.unit(moved), "v": moved}, size), statistics
 
     return chains.run(sweep, start[:2], lambda state: state[0], draws, schedule)

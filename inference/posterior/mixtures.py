@@ -1,7 +1,7 @@
 """Priors as mixtures of centred Gaussians, whose variances a sampler can draw.
 
-The Laplace and the Student-t have closed forms. Any other, such as a generalised Gaussian, is fitted
-by a grid of variances, and a Metropolis test on the misfit keeps the sampler exact.
+The Laplace and the Student-t have closed forms. Any other, such as a generalised Gaussian, is
+fitted by a grid of variances, and a Metropolis test on the misfit keeps the sampler exact.
 """
 
 from typing import Any, NamedTuple

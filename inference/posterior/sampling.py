@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from ...models import FittedModel
 from ...sound import Audio, InputError, Segments
+from ..alignment import labelled
 from ..arguments import check_choice, check_range
 from ..coding.starts import initial_v, prior_on_v
 from ..latents import dimensions
@@ -104,7 +105,7 @@ def sample_posterior(
     groups, checks = in_batches(sample, *rows, size=size, progress=method if progress else None)
     warn_of_shortfalls(checks)
     attrs = {"method": method, "priors": (joint.priors if gist_prior else model.priors).to_json()}
-    return _data_tree(groups, segments, attrs)
+    return _data_tree(groups, segments, attrs | {"model_digest": model.digest})
 
 
 def _resolve(method: PosteriorMethod, model: FittedModel) -> PosteriorMethod:
@@ -199,13 +200,8 @@ def _data_tree(found: dict[str, dict], segments: Segments, attrs: dict[str, str]
         for group, arrays in found.items()
     }
     groups["observed_data"] = xr.Dataset({"x": (("segment", "lag"), segments.x)})
-    about = {"time": segments.time, "recording": segments.recording, "rms": segments.rms}
-    groups["constant_data"] = xr.Dataset(
-        {name: ("segment", values) for name, values in about.items()}
-    )
-    return xr.DataTree.from_dict(
-        {
-            name: group.assign_coords({dim: np.arange(size) for dim, size in group.sizes.items()})
-            for name, group in groups.items()
-        }
-    )
+    groups["constant_data"] = xr.Dataset({"rms": ("segment", segments.rms)})
+    for name, group in groups.items():
+        axes = {dim: np.arange(size) for dim, size in group.sizes.items() if dim != "segment"}
+        groups[name] = labelled(group.assign_coords(axes), segments)
+    return xr.DataTree.from_dict(groups)
