@@ -34,3 +34,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def row(work: str, peer: str, unit: str, ours: float, theirs: float, notes: str) -> list[str]:
+    own, other = (f"{float(format(rate, '.3g')):,g}" for rate in (ours, theirs))
+    return [work, peer, f"{own} {unit}", other, f"{ours / theirs:.1f}×", notes]

@@ -4,41 +4,45 @@ Every peer is tuned on training speakers. Compilation is timed apart, as the exc
 """
 
 import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
+from dataclasses import replace
 from functools import partial
-from itertools import product
-from operator import itemgetter
+from itertools import count, product
+from pathlib import Path
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 import numpyro.distributions as dist
 import optax
 import spams
-from common import arguments, draw, table, timed
+from common import arguments, draw, row, table, timed
+from five_layers import neural
+from interfaces import recording
 from numpyro import handlers
-from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, init_to_value
+from numpyro.infer import SVI, Trace_ELBO, init_to_value
 from numpyro.infer.autoguide import AutoDelta
-from numpyro.infer.reparam import TransformReparam
 from sklearn.decomposition import MiniBatchDictionaryLearning
 
-from denscomp.analysis.checks.diagnosis import quiet_to_loud
-from denscomp.inference import encode, initial_values, sample_posterior
+from denscomp.inference import encode, encode_files, initial_values
 from denscomp.inference.coding.flat import PRIORS, THRESHOLD, flat_joint
-from denscomp.inference.coding.optima import first_u, solve_u, solve_v
+from denscomp.inference.coding.optima import first_u, solve_u
 from denscomp.inference.coding.stages import (
     density_energy,
     sparse_energy,
 )
 from denscomp.inference.learning.basis import BasisLearning
-from denscomp.inference.posterior.diagnostics import ess_and_r_hat
 from denscomp.inference.runtime.threads import one_blas_thread
 from denscomp.models import FittedModel, load_pretrained
+from denscomp.models.fitted import weight_fields
 from denscomp.sound import Segments
 
 CORES = os.cpu_count()
+SPAMS, ADAM, RATE = "SPAMS `lassoWeighted`, u alone", "AutoDelta, tuned Adam", "segments/s"
 
 
 def warm(*functions: Callable[[], Any], calls: int = 5) -> list[tuple[Any, float, float]]:
@@ -48,36 +52,39 @@ def warm(*functions: Callable[[], Any], calls: int = 5) -> list[tuple[Any, float
     return [(result, b, max(first - b, 0)) for (result, first), b in zip(firsts, best, strict=True)]
 
 
-def row(work: str, peer: str, unit: str, ours: float, theirs: float, notes: str) -> list[str]:
-    own, other = (f"{float(format(rate, '.3g')):,g}" for rate in (ours, theirs))
-    return [work, peer, f"{own} {unit}", other, f"{ours / theirs:.1f}×", notes]
-
-
-def encoding(model: FittedModel, train: Segments, test: Segments) -> list[str]:
-    codes, first = timed(lambda: encode(model, test))
-    v, given = codes.v.values, (model.joint, test.x)
-    scales = np.exp(model.offset + v @ model.B.T)
-    x, A, weights = (np.asfortranarray(a, float) for a in (test.x.T, model.A, 1 / scales.T))
+def spams_for(model: FittedModel, segments: Segments) -> Callable[[], Any]:
+    """It is handed v, and the whitened segments."""
+    scales = np.exp(model.offset + encode(model, segments, sparse=False).v.values @ model.B.T)
+    x, A, weights = (np.asfortranarray(a, float) for a in (segments.x.T, model.A, 1 / scales.T))
     options = {"lambda1": float(model.priors.noise.scale) ** 2, "mode": 2, "numThreads": CORES}
-    (_, ours, _), (u, theirs, _) = warm(
-        lambda: encode(model, test), lambda: spams.lassoWeighted(x, A, weights, **options)
-    )
-    lead = sparse_energy(*given, v, codes.u.values) - sparse_energy(*given, v, u.toarray().T)
-    notes = f"worst u {lead.max():.4f} nat above the peer's; compiling {first - ours:.1f} s"
-    return row(
-        "Encode v and u",
-        "SPAMS `lassoWeighted`, u alone",
-        "segments/s",
-        len(test) / ours,
-        len(test) / theirs,
-        notes,
-    )
+    return lambda: spams.lassoWeighted(x, A, weights, **options)
 
 
-def calibrated(model: FittedModel, train: Segments, test: Segments) -> list[str]:
-    """A hundredth of the noise, so that nearly every segment takes as many columns as it can."""
-    model = load_pretrained("calibrated")
-    return ["The same, calibrated model", *encoding(model, train, model.segments(test[::2]))[1:]]
+def encoding(name: str, test: Segments) -> list[str]:
+    model = load_pretrained(name)
+    test = model.segments(test)
+    (codes, ours, compiling), (u, theirs, _) = warm(
+        lambda: encode(model, test), spams_for(model, test), calls=3
+    )
+    energy = partial(sparse_energy, model.joint, test.x, codes.v.values)
+    lead = energy(codes.u.values) - energy(u.toarray().T)
+    notes = f"worst u {lead.max():.4f} nat above the peer's; compiling {compiling:.1f} s"
+    return row(f"`encode`, {name}", SPAMS, RATE, len(test) / ours, len(test) / theirs, notes)
+
+
+def files(name: str, audio: Path, label: str) -> list[str]:
+    """From audio files to files of codes. The peer only solves, on a sample of those segments."""
+    model, numbers = load_pretrained(name), count()
+    segments = model.segments(audio)
+    few = segments[:: -(-len(segments) // 4096)]
+    with tempfile.TemporaryDirectory() as folder, joblib.parallel_config("threading", n_jobs=CORES):
+        (_, ours, _), (_, theirs, _) = warm(
+            lambda: encode_files(model, audio, Path(folder, str(next(numbers))), progress=False),
+            spams_for(model, few),
+            calls=1,
+        )
+    rates = len(segments) / ours, len(few) / theirs
+    return row(f"`encode_files`, {name}, {label}", SPAMS, RATE, *rates, f"{len(segments)} segments")
 
 
 @partial(jax.jit, static_argnames=["model", "site"])
@@ -85,9 +92,9 @@ def autodelta(
     model: FittedModel, site: str, steps: int, rate: float, beta: float, data: tuple, start: Any
 ) -> Any:
     x, *v = data
-    given = {"u": x @ model.A} if site == "v" else {"v": v[0]}
-    hidden = ["B", "x"] if site == "v" else ["B", "v"]
-    stage = handlers.block(handlers.condition(partial(model, x), given), hide=hidden)
+    given = {"u": x @ model.joint.projection()} if site == "v" else {"v": v[0]}
+    whole = partial(replace(model.joint, complete=False), x)  # So that A is inverted only once.
+    stage = handlers.block(handlers.condition(whole, given), hide=["x" if site == "v" else "v"])
     adam = optax.adam(lambda step: rate * (1 - step / steps) ** 2 + 1e-5, b1=beta, b2=beta + 0.09)
     guide = AutoDelta(stage, init_loc_fn=init_to_value(values={site: start}))
     svi = SVI(stage, guide, adam, Trace_ELBO())
@@ -120,40 +127,23 @@ def stock(model: FittedModel, site: str, train: Segments, test: Segments) -> tup
     return seconds / len(test), f"{site}: {steps} steps, 99% within {gap(code):.3f} nat"
 
 
-def v_alone(model: FittedModel, train: Segments, test: Segments) -> list[str]:
-    """The peer is handed the gist start, which `encode` has to work out."""
-    given = model.joint, test.x, initial_values(model, test)["v"]
-    (_, ours, _), (_, solving, _) = warm(
-        lambda: encode(model, test, sparse=False), lambda: solve_v(*given)
-    )
-    theirs, notes = stock(model, "v", train, test)
-    notes += f"; {theirs * len(test) / solving:.1f}× if both are handed the start"
-    return row(
-        "v alone",
-        "AutoDelta, tuned Adam",
-        "segments/s",
-        len(test) / ours,
-        1 / theirs,
-        f"peer's {notes}",
-    )
+def against_adam(work: str, model: FittedModel, train: Segments, test: Segments) -> list[str]:
+    train, test = model.segments(train), model.segments(test)
+    ((_, ours, compiling),) = warm(lambda: encode(model, test), calls=3)
+    sites = "v" if model.complete else "vu"
+    seconds, notes = zip(*(stock(model, site, train, test) for site in sites), strict=True)
+    text = f"peer's {'; '.join(notes)}; compiling {compiling:.1f} s"
+    return row(f"`encode`, {work}", ADAM, RATE, len(test) / ours, 1 / sum(seconds), text)
 
 
-def student(model: FittedModel, train: Segments, test: Segments) -> list[str]:
-    heavy, test = model.with_priors(v=dist.StudentT(3)), test[::4]
-    ((_, ours, compiling),) = warm(lambda: encode(heavy, test))
-    seconds, notes = zip(*(stock(heavy, site, train, test) for site in "vu"), strict=True)
-    notes_text = f"peer's {'; '.join(notes)}; compiling {compiling:.1f} s"
-    return row(
-        "Encode, Student-t on v",
-        "AutoDelta, tuned Adam",
-        "segments/s",
-        len(test) / ours,
-        1 / sum(seconds),
-        notes_text,
-    )
+def own_layer(model: FittedModel) -> FittedModel:
+    """The neural layer, with its hidden units switched on."""
+    own = model.with_density(neural)
+    outer = 0.02 * np.random.default_rng(0).standard_normal(own.params["outer"].shape, "f4")
+    return replace(own, **weight_fields(own.params | {"outer": outer}))
 
 
-def learning(model: FittedModel, train: Segments, test: Segments) -> list[str]:
+def learning(train: Segments, test: Segments) -> list[str]:
     """The time to match the held-out objective that the better peer reaches in ten seconds."""
     data, held = ((s.x / s.rms[:, None])[s.rms > 0.1] for s in (train, test[::2]))
     data = np.random.default_rng(0).permutation(data)
@@ -213,60 +203,32 @@ def learning(model: FittedModel, train: Segments, test: Segments) -> list[str]:
     ]
 
 
-def posterior(model: FittedModel, train: Segments, test: Segments) -> list[str]:
-    """Four chains of 400 draws on each side. The peer's start from the MAP code."""
-    segments, chains, draws = quiet_to_loud(test, 16), 4, 400
-    sample = partial(sample_posterior, model, chains=chains, draws=draws, progress=False)
-    compiling = np.subtract(*(timed(lambda: sample(segments[0], thin=1))[1] for _ in range(2)))
-    tree, ours = timed(lambda: sample(segments))
-
-    kernel = NUTS(handlers.reparam(model, {"u": TransformReparam()}))
-    mcmc = MCMC(kernel, num_warmup=draws, num_samples=draws, progress_bar=False)
-
-    @jax.jit
-    def chain(key: Any, x: Any, start: dict) -> Any:
-        mcmc.run(key, x, init_params=start)
-        return mcmc.get_samples()["v"]
-
-    codes, keys = encode(model, segments), jax.random.split(jax.random.key(0), chains)
-    v = codes.v.values
-    starts = {"v": v, "u_base": codes.u.values * np.exp(-v @ model.B.T)}
-    problems = [jax.tree.map(itemgetter([i]), (segments.x, starts)) for i in range(len(segments))]
-    run = chain.lower(keys[0], *problems[0]).compile()
-
-    def all_chains(problem: tuple) -> np.ndarray:
-        with ThreadPoolExecutor(CORES) as pool:
-            return np.stack(list(pool.map(lambda key: np.asarray(run(key, *problem)), keys)))
-
-    their_v, theirs = timed(lambda: np.concatenate(list(map(all_chains, problems)), axis=2))
-    our_ess, their_ess = (
-        ess_and_r_hat(np.moveaxis(v, (0, 1), (2, 3)))[0].min(axis=1)
-        for v in (tree["posterior"]["v"].values, their_v)
-    )
-    typical = np.median(our_ess) / ours / (np.median(their_ess) / theirs)
-    notes = f"ESS {our_ess.min():.0f} in {ours:.0f} s, against {their_ess.min():.1f} in "
-    notes += f"{theirs:.0f} s; {typical:.1f}× for the median segment; compiling {compiling:.0f} s"
-    return row(
-        "Posterior of 16 segments",
-        "NumPyro NUTS, non-centred",
-        "least ESS/s",
-        our_ess.min() / ours,
-        their_ess.min() / theirs,
-        notes,
-    )
-
-
 def main() -> None:
-    rows = {
-        work.__name__: work
-        for work in (encoding, calibrated, v_alone, learning, posterior, student)
-    }
-    options = arguments(__doc__, "train", "test", parts=list(rows))
+    options = arguments(__doc__, "train", "test", parts=["encode", "files", "adam", "learn"])
     warnings.simplefilter("ignore")
-    model = load_pretrained()
+    model, complete = load_pretrained(), load_pretrained("complete")
     train, test = draw(model, options.train, 100_000), draw(model, options.test, 4096)
-    results: Iterator = (rows[name](model, train, test) for name in options.only)
-    table(["Work", "Peer", "denscomp", "Peer's", "Ratio", "Notes"], results)
+
+    def rows() -> Iterator[list[str]]:
+        if "encode" in options.only:
+            yield encoding("paper", test)
+            yield encoding("calibrated", test[::2])
+        if "files" in options.only:
+            speech = options.test.resolve()
+            with tempfile.TemporaryDirectory() as folder, chdir(folder):
+                for name, seconds in (("paper", 1200), ("calibrated", 300)):
+                    yield files(name, recording(speech, seconds), "one long file")
+            yield files("paper", speech, "a folder of sentences")
+        if "adam" in options.only:
+            yield against_adam("complete", complete, train, test)
+            yield against_adam("a user's layer", own_layer(complete), train, test)
+            yield against_adam(
+                "Student-t v", model.with_priors(v=dist.StudentT(3)), train, test[::4]
+            )
+        if "learn" in options.only:
+            yield learning(train, test)
+
+    table(["Work", "Peer", "denscomp", "Peer's", "Ratio", "Notes"], rows())
 
 
 if __name__ == "__main__":

@@ -12,38 +12,33 @@ from numpyro.infer import Predictive
 
 from denscomp.analysis.checks.diagnosis import quiet_to_loud
 from denscomp.inference import ConvergenceWarning, convergence, denoise, sample_posterior
-from denscomp.inference.posterior import gibbs
-from denscomp.inference.posterior.annealing import overcomplete_weights
+from denscomp.inference.posterior.annealing import Effort, log_weights
 from denscomp.inference.posterior.evidence import TEMPERATURES
 from denscomp.models import FittedModel, GeneralizedGaussian, load_pretrained
 from denscomp.sound import Segments
 
-OTHER_PRIORS = {
-    "Gaussian v": {"v": dist.Normal()},
+PRIORS = {
+    "Laplace": {},
     "Student-t(3) v": {"v": dist.StudentT(3)},
     "q = 0.7 on v": {"v": GeneralizedGaussian(0.7)},
-    "Gaussian u": {"u": dist.Normal()},
     "Student-t(3) u": {"u": dist.StudentT(3)},
     "q = 0.7 on u": {"u": GeneralizedGaussian(0.7)},
     "Student-t(4) noise": {"noise": dist.StudentT(4, 0, 0.1)},
 }
 
 
-def mixing(name: str, model: FittedModel, segments: Segments, method: str = "auto") -> list:
-    """NUTS is left unthinned, since it would take an hour."""
-    nuts = method == "nuts" or not gibbs.applies_to(model.joint)
-    options = {"method": method, "thin": 1 if nuts else None, "progress": False}
+def mixing(name: str, model: FittedModel, segments: Segments) -> list:
+    options = {"omit": ["u", "posterior_predictive", "prior"], "progress": False}
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         posterior, seconds = timed(lambda: sample_posterior(model, segments, **options))
     found = convergence(posterior)
     return [
         name,
-        "NUTS, `thin=1`" if nuts else "Gibbs",
-        f"{len(segments)}, RMS {segments.rms.min():.2g} to {segments.rms.max():.2g}",
+        "complete" if model.complete else "paper",
+        len(segments),
         f"{found.ess.min():.0f}",
         f"{found.r_hat.max():.3f}",
-        f"{(found.r_hat <= 1.01).mean():.1%}",
-        f"{found.divergent.mean():.2%} ({found.divergent.max():.2%})",
+        f"{found.divergent.max():.2%}",
         f"{seconds:.0f}",
     ]
 
@@ -62,7 +57,7 @@ def annealing(pool: Segments) -> Iterator[list]:
                 k: np.asarray(a[0]) for k, a in draws(jax.random.key(0), n_segments=24).items()
             }
             forward, reverse = (
-                overcomplete_weights(model.joint, truth["x"], TEMPERATURES, 0, known)
+                log_weights(model.joint, truth["x"], Effort(3, TEMPERATURES), truth=known)
                 / (160 * np.log(2))
                 for known in (None, truth)
             )
@@ -71,17 +66,19 @@ def annealing(pool: Segments) -> Iterator[list]:
 
 
 def main() -> None:
-    options = arguments(__doc__, "test", parts=["laplace", "others", "annealing"])
-    model = load_pretrained()
-    pool = draw(model, options.test, 1024)
-    header = ["Priors", "Sampler", "Segments", "Least ESS", "Largest R-hat", "R-hat ≤ 1.01"]
-    header += ["Divergent (worst segment)", "Seconds"]
-    if "laplace" in options.only:
-        table(header, [mixing("Laplace", model, quiet_to_loud(pool, 16))])
-    if "others" in options.only:
-        few = quiet_to_loud(pool, 16)[[1, 5, 10, 14]]
-        rows = [(name, model.with_priors(**priors), few) for name, priors in OTHER_PRIORS.items()]
-        table(header, (mixing(*row) for row in [*rows, ("Laplace", model, few, "nuts")]))
+    options = arguments(__doc__, "test", parts=["mixing", "annealing"])
+    paper, complete = load_pretrained(), load_pretrained("complete")
+    pool = draw(paper, options.test, 1024)
+    if "mixing" in options.only:
+        many = quiet_to_loud(pool, 16)
+        rows = [
+            (name, model.with_priors(**priors), many if model.complete else many[[1, 5, 10, 14]])
+            for model in (complete, paper)
+            for name, priors in PRIORS.items()
+            if not (model.complete and "noise" in priors)
+        ]
+        header = ["Priors", "Model", "Segments", "Least ESS", "Largest R-hat", "Most divergent"]
+        table([*header, "Seconds"], (mixing(*row) for row in rows))
     if "annealing" in options.only:
         table(["Model", "v from", "Mean gap, bits a sample", "Median"], annealing(pool))
 

@@ -161,6 +161,18 @@ def test_the_true_prior_is_found_whatever_the_order(made_up, as_segments, rng):
     assert [label.get_text() for label in labels] == ["true", "Gaussian u", "Gaussian"]
 
 
+def test_a_comparison_sums_itself_up_and_keeps_names_as_text(small_complete, small_corpus):
+    models = {"<b>$a$": small_complete, "b": replace(small_complete, B=0.5 * small_complete.B)}
+    table = analysis.compare(models, small_corpus[1], progress=False)
+    summary = table._repr_html_().partition("<details>")[0]
+    assert "against &lt;b&gt;$a$: resolved" in summary
+    assert "against" not in table.drop_dims("other")._repr_html_()
+    assert table.digest.values[0] == small_complete.digest
+    assert 0 < table.monte_carlo_error[0] < table.standard_error[0]
+    v = encode(small_complete, small_corpus[1][:5]).v
+    assert (table.segment_bits * v).sizes["segment"] == 5
+
+
 def test_no_bits_are_won_in_an_empty_band(made_up, as_segments, rng):
     segments = as_segments(rng.normal(size=(500, 4)) * [1, 1, 1, 1e-9])
     flat = replace(made_up(np.eye(4), np.zeros((4, 0))), complete=True).with_priors(u=dist.Normal())
@@ -170,18 +182,21 @@ def test_no_bits_are_won_in_an_empty_band(made_up, as_segments, rng):
     assert analysis.compare(models, segments, progress=False).model[0] == "0.001"
 
 
-def test_other_numbers_compile_nothing(small_complete, small_corpus, caplog, monkeypatch):
+@pytest.mark.parametrize("complete", [True, False])
+def test_other_numbers_compile_nothing(
+    small, small_complete, small_corpus, complete, caplog, monkeypatch
+):
     monkeypatch.setattr("denscomp.inference.runtime.mappings.MOST_SHARE", 1)
 
     def use(model, segments):
-        log_marginal_likelihood(model, segments)
+        log_marginal_likelihood(model, segments, temperatures=len(segments), progress=False)
         encode(model, segments)
-        sample_posterior(model, segments[:1], draws=20, thin=1, progress=False)
+        sample_posterior(model, segments[::8], draws=20, progress=False)
 
-    held_out = small_corpus[1]
-    other = replace(small_complete, B=0.9 * small_complete.B).with_priors(v=dist.StudentT(7, 0, 2))
+    held_out, base = small_corpus[1], small_complete if complete else small
+    other = replace(base, B=0.9 * base.B).with_priors(v=dist.StudentT(7, 0, 2))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        use(small_complete.with_priors(v=dist.StudentT(3.0)), held_out[:5])
+        use(base.with_priors(v=dist.StudentT(3.0)), held_out[:5])
         with jax.log_compiles(), caplog.at_level(logging.WARNING):
             use(other, held_out[:70])
             assert "Compiling" not in caplog.text

@@ -183,6 +183,14 @@ def test_a_linear_model_is_one_of_the_family(small_complete, sentence):
         assert table.model.values.tolist() == [*reversed(models), "Gaussian"]
 
 
+def test_what_is_new_is_learned_even_if_A_and_B_would_overfit(small_complete, small_corpus):
+    train, held_out = small_corpus
+    start = small_complete.with_priors(u=dist.Normal(0, 3))
+    model = fit(train[::100], held_out=held_out, start=start, progress=False)
+    assert np.diff(model.history.marginal_likelihood[[0, -1]]) < -5
+    np.testing.assert_allclose(model.A, start.A, atol=1e-4)
+
+
 def test_a_longer_fit_is_never_worse(small_complete, small_corpus):
     train, held_out = small_corpus
     start = replace(small_complete, B=small_complete.B * np.float32([1, 0, 0, 0.1, 0.1]))

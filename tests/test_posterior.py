@@ -20,13 +20,14 @@ from denscomp.inference import (
     ConvergenceWarning,
     convergence,
     denoise,
+    encode,
     log_marginal_likelihood,
     sample_components,
     sample_posterior,
 )
-from denscomp.inference.posterior.annealing import overcomplete_weights
-from denscomp.inference.posterior.diagnostics import ess_and_r_hat, pareto_k
-from denscomp.inference.runtime.threads import side_by_side
+from denscomp.inference.posterior.annealing import Effort, log_weights
+from denscomp.inference.posterior.diagnostics import pareto_k
+from denscomp.models import GeneralizedGaussian
 from denscomp.sound import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")
@@ -75,9 +76,15 @@ def quadrature(model, x):
         {},
         {"u": dist.StudentT(5), "v": dist.Normal(), "noise": dist.StudentT(6, 0, 0.3)},
         {"u": dist.Laplace(0, 0.5), "v": dist.StudentT(8), "noise": dist.Laplace(0, 0.2)},
+        {
+            "u": GeneralizedGaussian(0.7, 0, 0.5),
+            "v": GeneralizedGaussian(0.7, 0, 0.3),
+            "noise": dist.Logistic(0, 0.15),
+        },
     ],
-    ids=["Laplace", "Student-t", "Laplace noise"],
+    ids=["Laplace", "Student-t", "Laplace noise", "fitted mixtures"],
 )
+@pytest.mark.slow
 def test_moments_and_evidence_match_quadrature(made_up, as_segments, priors):
     A = np.array([[0.8, 0.5], [0.6, 0.5], [0, 0.5], [0, 0.5]])
     model = made_up(A, np.array([[0.3], [0.15]])).with_priors(
@@ -100,6 +107,7 @@ def test_moments_and_evidence_match_quadrature(made_up, as_segments, priors):
     assert scored.std() < 0.1
 
 
+@pytest.mark.slow
 def test_the_gaussian_case_matches_its_closed_form(made_up, as_segments, rng):
     A, offset, root = (
         rng.normal(size=(6, 9)),
@@ -166,6 +174,7 @@ def calibration_p(truth_model, model, as_segments, method):
 
 
 @pytest.mark.parametrize("method", SAMPLERS)
+@pytest.mark.slow
 def test_simulation_based_calibration_passes(toy, as_segments, method):
     assert calibration_p(toy, toy, as_segments, method) > 0.01
 
@@ -178,6 +187,7 @@ def scaled_by_a_gamma(n_sparse):
 
 
 @pytest.mark.parametrize("complete", [False, True])
+@pytest.mark.slow
 def test_calibration_holds_for_a_users_layer_and_sees_an_error(toy, as_segments, complete):
     if complete:
         toy = replace(toy, A=toy.A[:, :8], B=toy.B[:8], offset=toy.offset[:8], complete=True)
@@ -187,6 +197,7 @@ def test_calibration_holds_for_a_users_layer_and_sees_an_error(toy, as_segments,
 
 
 @pytest.mark.parametrize("method", SAMPLERS)
+@pytest.mark.slow
 def test_calibration_fails_on_a_planted_error(toy, as_segments, method):
     with_c = replace(toy, offset=toy.offset + np.float32(np.log(0.5**0.5)))  # eq. 4's constant c
     assert calibration_p(toy, with_c, as_segments, method) < 1e-3
@@ -195,7 +206,7 @@ def test_calibration_fails_on_a_planted_error(toy, as_segments, method):
 def test_forward_and_reverse_annealing_agree(toy):
     truth = simulate(toy, 48)
     forward, reverse = (
-        overcomplete_weights(toy.joint, truth["x"], 250, 0, known) for known in (None, truth)
+        log_weights(toy.joint, truth["x"], Effort(3, 300), truth=known) for known in (None, truth)
     )
     assert abs((reverse - forward).mean()) / (8 * np.log(2)) < 0.02
 
@@ -207,6 +218,7 @@ def test_the_defaults_converge_on_speech(posterior):
     assert mixing.divergent.max() < 0.005
 
 
+@pytest.mark.slow
 def test_gibbs_and_nuts_agree_on_speech(small, speech, posterior):
     nuts = sample_posterior(small, speech, method="nuts", progress=False)
     assert [tree["posterior"].attrs["method"] for tree in (posterior, nuts)] == SAMPLERS
@@ -218,9 +230,12 @@ def test_gibbs_and_nuts_agree_on_speech(small, speech, posterior):
 
 
 def test_priors_that_gibbs_cannot_take_go_to_nuts(small, speech):
-    model, short = small.with_priors(u=dist.Logistic()), {"warmup": 1, "draws": 8, "thin": 1}
+    model, short = (
+        small.with_priors(u=GeneralizedGaussian(4.0)),
+        {"warmup": 1, "draws": 8, "thin": 1},
+    )
     assert sample_posterior(model, speech[0], **short)["posterior"].attrs["method"] == "nuts"
-    with pytest.raises(InputError, match="Logistic"):
+    with pytest.raises(InputError, match="q=4"):
         sample_posterior(model, speech[0], method="gibbs")
 
 
@@ -278,13 +293,72 @@ def test_a_segment_that_falls_short_is_named(small, speech):
         sample_posterior(small, speech[1], progress=False)
 
 
-def test_checks_in_threads_do_not_silence_the_warning(rng):
-    draws = rng.normal(size=(50, 4, 4000))
-    ess_and_r_hat(draws[:1])
+def test_checks_in_threads_do_not_silence_the_warning(small_complete, small_corpus):
+    sample_posterior(small_complete, small_corpus[1][:1], progress=False)
     filters = list(warnings.filters)
-    for _ in range(3):
-        list(side_by_side(ess_and_r_hat, [draws] * 6))
-        assert warnings.filters == filters
+    sample_posterior(small_complete, small_corpus[1][:64], progress=False)
+    assert warnings.filters == filters
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("complete", [True, False])
+@pytest.mark.parametrize("prior", [dist.StudentT(3.0), GeneralizedGaussian(0.7)], ids=["t", "q"])
+def test_heavy_tails_and_cusps_converge_by_default(small, small_complete, speech, complete, prior):
+    model = (small_complete if complete else small).with_priors(u=prior, v=prior)
+    mixing = convergence(sample_posterior(model, speech, omit=["prior"], progress=False))
+    assert mixing.ess.min() >= 400
+    assert mixing.r_hat.max() <= 1.05
+
+
+def test_a_segments_draws_do_not_depend_on_its_block(small_complete, small_corpus):
+    first, second = (
+        sample_posterior(small_complete, small_corpus[1][rows], progress=False)["posterior"]["v"]
+        for rows in (np.arange(11), np.array([0, 40]))
+    )
+    np.testing.assert_array_equal(first.values[:, :, 0], second.values[:, :, 0])
+
+
+def test_chains_that_fall_short_are_thinned_until_they_do_not(small_complete, speech, monkeypatch):
+    def run(**options):
+        return sample_posterior(small_complete, speech, draws=333, progress=False, **options)
+
+    monkeypatch.setattr("denscomp.inference.posterior.blocks.AIMED_ESS_SHARE", np.inf)
+    monkeypatch.setattr("denscomp.inference.posterior.blocks.MOST_THINNING", 2)
+    plain, doubled = (tree["posterior"]["v"].values for tree in (run(thin=1), run()))
+    np.testing.assert_array_equal(doubled[:, :166], plain[:, 2::2])
+    assert np.diff(doubled[:, 166:], axis=1).any(axis=-1).mean() > 0.8
+    assert np.diff(doubled[:, -4:], axis=1).any()
+
+
+def test_a_model_that_is_both_has_one_evidence(made_up, as_segments, rng):
+    """A square A under next to no noise is a complete code."""
+    noisy = made_up(np.linalg.qr(rng.normal(size=(8, 8)))[0], 0.3 * rng.normal(size=(8, 2)))
+    complete = replace(noisy, complete=True)
+    segments = as_segments(simulate(complete, 32)["x"])
+    first, second = (
+        log_marginal_likelihood(model, segments, progress=False)
+        for model in (complete, noisy.with_priors(noise=dist.Normal(0, 1e-3)))
+    )
+    difference = first.log_likelihood - second.log_likelihood
+    assert abs(difference.mean()) < 4 * difference.std() / 32**0.5 < 0.1
+
+
+def test_the_stated_error_of_the_evidence_is_its_spread(small_complete, small_corpus):
+    runs = [log_marginal_likelihood(small_complete, small_corpus[1], seed=s) for s in (0, 1)]
+    spread = (runs[0].log_likelihood - runs[1].log_likelihood).std() / 2**0.5
+    assert spread == pytest.approx(float((runs[0].error ** 2).mean() ** 0.5), rel=0.3)
+    assert np.isfinite(runs[0].pareto_k).all()
+    assert (runs[0].pareto_k > 0.7).mean() < 0.1
+
+
+def test_codes_and_posteriors_line_up_or_fail(small, speech, posterior, sentence):
+    mean = posterior["posterior"]["v"].mean(DRAWS)
+    backwards = encode(small, speech[::-1]).v
+    np.testing.assert_allclose(mean - backwards, mean.values - backwards.values[::-1])
+    np.testing.assert_array_equal(mean.phone, speech.phone)
+    assert posterior["posterior"].attrs["model_digest"] == small.digest
+    with pytest.raises(InputError, match="no segment in common"):
+        mean - encode(small, small.segments(sentence)[:3]).v
 
 
 def test_a_posterior_too_large_for_memory_is_refused(pretrained, sentence):

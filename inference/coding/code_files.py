@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Hashable, Iterator
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from ...sound import InputError, Speakers
 from ...sound.files import AudioFile, find_audio
 from ...sound.frontend import CHUNK
 from ..runtime.tasks import check_jobs, run_tasks
+from ..runtime.threads import ahead
 from .encoding import EncodeOptions, encode_chunks
 
 logger = logging.getLogger(__name__)
@@ -110,9 +112,9 @@ def _encode_file(model: FittedModel, audio: AudioFile, output: Path, recipe: Rec
         if _made_from(output) == made_from:
             return "skipped"
         (recording,) = model.front_end.open([audio], **recipe.reading)
-        segments = model.front_end.stream(recording, **recipe.cutting)
-        chunks = encode_chunks(model, segments, recipe.solving)
-        unconverged, count = _write(output, chunks, recipe, made_from)
+        with closing(ahead(model.front_end.stream(recording, **recipe.cutting))) as segments:
+            chunks = encode_chunks(model, segments, recipe.solving)
+            unconverged, count = _write(output, chunks, recipe, made_from)
     if unconverged and recipe.solving.budget is None:
         logger.warning("%s: %d of %d segments did not converge", audio.path, unconverged, count)
     return "encoded"

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from ...models.joint import Joint
 from ..runtime.batches import TOLERANCE, Solution, batch_size, in_batches, until_converged
-from ..runtime.compilation import Function, compiled
+from ..runtime.compilation import Function, compiled, remembered
 from ..runtime.threads import one_blas_thread
 from ..solvers import admm_sparse, autodelta, conjugate_gradient, lasso
 from . import tuned
@@ -47,7 +47,7 @@ def solve_v(
         gap = np.maximum(energy(v, location) - energy(optimum.code, location), 0) + optimum.gap
         return Solution(v, gap, np.full(len(x), budget, np.int32))
     if tuned.choose(joint, method).v:
-        improve = partial(tuned.improve_v, joint, tuned.prepare_v(joint))
+        improve = partial(tuned.improve_v, joint, _problem_of_v(joint))
         return until_converged(improve, (x, location), start, _ADMM_ROUNDS, _CERTIFIED)
     return _by_adam(partial(_adam_v, joint), (x, location), start, _ADAM_ROUNDS)
 
@@ -58,7 +58,7 @@ def solve_u(joint: Joint, x: np.ndarray, v: np.ndarray, method: Method = "auto")
     if joint.complete:
         return _exact(in_batches(partial(first_u, joint), x, v))
     if tuned.choose(joint, method).u:
-        solve = lasso.solver(tuned.prepare_u(joint), joint.A, _CERTIFIED)
+        solve = _lasso_solver(joint)
         return in_batches(lambda x, v: solve(x, tuned.lasso_scale(joint, v)), x, v)
     start = in_batches(partial(first_u, joint), x, v)
     return _by_adam(partial(_adam_u, joint), (x, v), start, _ADAM_ROUNDS[2:])
@@ -115,6 +115,15 @@ def first_u(joint: Joint, x: Array, v: Array) -> Array:
     u /= jnp.abs(u).max(1, keepdims=True) + 1e-30
     fitted = u @ joint.A.T
     return u * ((fitted * x).sum(1) / ((fitted**2).sum(1) + 1e-30))[:, None]
+
+
+# A folder of short recordings would otherwise pose the same problems for each.
+_problem_of_v = remembered(tuned.prepare_v)
+
+
+@remembered
+def _lasso_solver(joint: Joint) -> Function:
+    return lasso.solver(tuned.prepare_u(joint), joint.A, _CERTIFIED)
 
 
 def _exact(code: np.ndarray) -> Solution:

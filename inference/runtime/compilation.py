@@ -1,6 +1,7 @@
 """Compile functions at a stated precision, whatever JAX's own settings are."""
 
 import functools
+import hashlib
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -46,6 +47,22 @@ def compiled(*static: str) -> Callable[[Function], Function]:
         return run
 
     return decorate
+
+
+def remembered(function: Function) -> Function:
+    """Keep the last result of a function of one pytree, for as long as its numbers are the same."""
+    last: list[tuple] = [(None, None)]
+
+    @functools.wraps(function)
+    def run(tree: Any) -> Any:
+        leaves, structure = jax.tree.flatten(tree)
+        arrays = [np.asarray(leaf) for leaf in leaves]
+        key = structure, [(a.shape, a.dtype, hashlib.sha256(a.tobytes()).digest()) for a in arrays]
+        if (known := last[0])[0] != key:
+            last[0] = known = key, function(tree)
+        return known[1]
+
+    return run
 
 
 def single_precision(function: Function) -> Function:
