@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
+from best_layer import sines
 from common import table
 from five_layers import LAYERS
 from rivals import GaussianMixture, StudentMixture, learn_flow, tuned_mixture
@@ -47,6 +48,7 @@ VARIANTS: dict[str, dict] = {
     "Student-t v": {"priors": Priors(v=dist.StudentT(5.0)), "learn": ["v.df"]},
     "learned q on v": {"priors": Priors(v=GeneralizedGaussian(1.5, 0, 1.6)), "learn": ["v.q"]},
     **{f"{layer.__name__} layer".replace("_layer", ""): {"density": layer} for layer in LAYERS},
+    "sines, Gaussian u": {"priors": Priors(u=dist.Normal()), "density": sines},
 }
 
 

@@ -91,7 +91,8 @@ def ess_and_r_hat(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             split = np.concatenate([part[..., :half], part[..., -half:]], axis=1)
             bulk, median = _normal_scores(split)
             r_hat = np.maximum(_r_hat(bulk), _r_hat(_normal_scores(np.abs(split - median))[0]))
-            sound = np.where(np.isfinite(split).all(axis=(1, 2)), 1, np.nan)
+            extent = np.ptp(split, axis=(1, 2))
+            sound = np.where((extent > 0) & np.isfinite(extent), 1, np.nan)
             into[:, start : start + step] = sound * [_ess(bulk), r_hat]
     return found[0], found[1] if chains > 1 else np.full(shape, np.nan)
 
