@@ -18,7 +18,7 @@ test: $(VENV)/.installed-test
 	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.installed-test
-	$(PYTEST) -m slow
+	XLA_FLAGS= $(PYTEST) -m slow
 
 # mypy needs the folders under the name that they install as.
 lint: $(VENV)/.installed-dev

@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import replace
 
@@ -17,6 +18,17 @@ from denscomp.sound import FrontEnd, sample_folder
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 matplotlib.use("agg")
+
+# Most of the tests' time would go to compiling. XLA reads these at the first computation, here and
+# in the processes that tests start. `make test-slow` sets none, and so compiles as users do.
+QUICK_COMPILATION = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+if jax.__version_info__ < (0, 11):  # JAX 0.12 no longer knows it, and an unknown flag is fatal.
+    QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -170,7 +170,7 @@ def test_any_selection_from_disk_is_that_from_memory(written, rows, columns):
 
 def test_dask_sums_a_folder_in_parts(written):
     codes = open_codes(written)
-    means = codes.chunk(segment=50).u.groupby("speaker").mean()
+    means = codes.u.chunk(segment=50).groupby(codes.speaker).mean()
     assert means.chunks
     xr.testing.assert_allclose(means.compute(), codes.u.groupby("speaker").mean(), atol=1e-5)
 

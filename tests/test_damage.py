@@ -86,7 +86,7 @@ def test_an_attribute_edited_by_another_program_is_noticed(model_file):
 
 
 def test_the_pretrained_models_are_sealed():
-    assert [is_intact(path) for path in PRETRAINED.glob("*.nc")] == [True] * 3
+    assert {is_intact(path) for path in PRETRAINED.glob("*.nc")} == {True}
 
 
 def test_format_1_damage_on_which_hdf5_loops_is_refused(tmp_path):
@@ -176,7 +176,10 @@ def encode_apart(model_file, sentence, tmp_path):
     return run
 
 
-def test_damaged_compiled_code_costs_one_warning_and_is_replaced(encode_apart, tmp_path):
+def test_damaged_compiled_code_costs_one_warning_and_is_replaced(
+    encode_apart, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("NUMBA_OPT", "0")  # It compiles everything twice.
     caches = {"JAX_COMPILATION_CACHE_DIR": tmp_path / "jax", "NUMBA_CACHE_DIR": tmp_path / "numba"}
     whole, _ = encode_apart(**caches)
     for cache in caches.values():

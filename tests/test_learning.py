@@ -22,6 +22,7 @@ def speech(small):
     return small.front_end.draw(small.front_end.open(sample_folder()), 4000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "svi"])
 def test_a_known_overcomplete_A_is_recovered(as_segments, rng, method):
     A = directions(rng.normal(size=(32, 40)))
@@ -32,6 +33,7 @@ def test_a_known_overcomplete_A_is_recovered(as_segments, rng, method):
     assert matched_cosines(model.A, A).min() > 0.97
 
 
+@pytest.mark.slow
 def test_a_known_B_is_recovered_under_an_orthonormal_A(as_segments, small, rng):
     A, B = ortho_group.rvs(32, random_state=0), 2 * directions(rng.normal(size=(32, 3)))
     u = np.exp(rng.laplace(size=(8000, 3)) @ B.T) * rng.laplace(size=(8000, 32))
@@ -58,6 +60,7 @@ def test_block_coordinates_stop_where_the_models_gradient_does(rng):
     np.testing.assert_allclose(gradient - A * (A * gradient).sum(axis=0), 0, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_B_settles_where_its_prior_and_vs_balance(small, speech):
     """‖b‖² = mean |v| / (decay · μ), whatever the size of the corpus."""
     for segments in (speech, speech[::3]):

@@ -155,6 +155,7 @@ def test_a_flat_model_without_u_is_refused_before_the_work(made_up, as_segments,
     assert convergence(sample_posterior(flat, segments, **SHORT)).ess.shape == (2, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "size"), [("small", 45), ("small_complete", 5)])
 def test_energy_is_the_hamiltonian_of_the_whole_state(request, speech, name, size):
     """As ArviZ's energy plot assumes: minus lp, plus a kinetic energy for every latent."""
