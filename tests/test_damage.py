@@ -176,10 +176,7 @@ def encode_apart(model_file, sentence, tmp_path):
     return run
 
 
-def test_damaged_compiled_code_costs_one_warning_and_is_replaced(
-    encode_apart, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("NUMBA_OPT", "0")  # It compiles everything twice.
+def test_damaged_compiled_code_costs_one_warning_and_is_replaced(encode_apart, tmp_path):
     caches = {"JAX_COMPILATION_CACHE_DIR": tmp_path / "jax", "NUMBA_CACHE_DIR": tmp_path / "numba"}
     whole, _ = encode_apart(**caches)
     for cache in caches.values():
