@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..inference.arguments import check_choice
 from ..inference.coding.encoding import converged_v
@@ -99,7 +99,8 @@ class DensityFeatures(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The columns' names, such as `v7_mean`."""
         check_is_fitted(self)
-        _check_feature_names_in(self, input_features, generate_names=False)
+        if hasattr(self, "n_features_in_"):  # Only to check the names given.
+            OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         components = range(self.model_.n_density)
         return np.array([f"v{j}_{name}" for name in self._pools() for j in components], object)
 

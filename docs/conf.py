@@ -21,7 +21,7 @@ NOTICES = ["CHANGELOG", "NOTICE", "sound/sample/SOURCES"]
 project = "denscomp"
 release = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
 root_doc = "README"
-include_patterns = ["*.md", "docs/*.md", "notebooks/*.ipynb", "sound/sample/SOURCES.md"]
+include_patterns = ["README.md", "docs/*.md", "notebooks/*.ipynb", *(f"{n}.md" for n in NOTICES)]
 exclude_patterns = ["build", "out", ".*"]
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
 
