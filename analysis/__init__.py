@@ -4,7 +4,12 @@ from .checks.baselines import fit_baselines
 from .checks.calibration import gap_coverage, predictive_checks, prior_energy_ratio
 from .checks.comparison import compare
 from .checks.diagnosis import diagnose
-from .checks.map_checks import map_against_posterior, start_sensitivity, typicality
+from .checks.map_checks import (
+    map_against_posterior,
+    map_by_determination,
+    start_sensitivity,
+    typicality,
+)
 from .features import DensityFeatures
 from .filters.plots import plot_tuning, plot_waveforms
 from .filters.report import report_filters
@@ -15,6 +20,7 @@ from .measures.components import density_components, effective_rank
 from .measures.modulation import centres_of_mass, component_modulation, speech_modulation
 from .measures.phones import phone_separation
 from .measures.pitch_criteria import pitch_units
+from .measures.residue import residue_curves
 from .measures.trajectories import roughness
 from .paper.report import reproduce
 from .paper.study import initialisation_study
@@ -27,6 +33,8 @@ from .pitch.speech import voiced_segments
 from .plots.code_plots import plot_embeddings, plot_trajectory
 from .plots.comparison_plots import plot_comparison
 from .plots.component_plots import (
+    figure1_panels,
+    figure5_panels,
     plot_am_units,
     plot_density_components,
     plot_learning_curves,
@@ -47,6 +55,8 @@ __all__ = [
     "draw_sound",
     "effective_rank",
     "f0_tuning",
+    "figure1_panels",
+    "figure5_panels",
     "fit_baselines",
     "fit_power_law",
     "fit_readout",
@@ -54,6 +64,7 @@ __all__ = [
     "gross_error",
     "initialisation_study",
     "map_against_posterior",
+    "map_by_determination",
     "measure_tuning",
     "phone_separation",
     "pitch_heard",
@@ -79,6 +90,7 @@ __all__ = [
     "reconstruct",
     "report_filters",
     "reproduce",
+    "residue_curves",
     "roughness",
     "sparseness",
     "speech_modulation",
