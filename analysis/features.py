@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..inference.arguments import check_choice
 from ..inference.coding.encoding import converged_v
-from ..models import FittedModel, load, load_pretrained
-from ..models.loading import pretrained_names
+from ..models import FittedModel
+from ..models.loading import load_named
 from ..sound import InputError, Segments
 from ..sound.errors import OnlySilence
 from ..sound.frontend import CHUNK
@@ -73,8 +73,7 @@ class DensityFeatures(TransformerMixin, BaseEstimator):
         if isinstance(self.model, FittedModel):
             model = self.model
         else:
-            named = self.model in pretrained_names()
-            model = load_pretrained(str(self.model)) if named else load(self.model)
+            model = load_named(self.model)
         if not model.n_density:
             raise InputError("the model has no density components, so it has no v")
         for name in ("n_features_in_", "feature_names_in_"):

@@ -52,16 +52,25 @@ VARIANTS: dict[str, dict] = {
 }
 
 
+_starts: dict[tuple[int, int], tuple[Corpus, FittedModel, float]] = {}
+
+
 @one_blas_thread()
 def learn(corpus: Corpus, seed: int, priors=Priors(), density=None, **given) -> FittedModel:  # noqa: B008
-    """As `fit(..., complete=True)`, but without learning the gist, which no likelihood uses."""
-    began = time.process_time()
+    """As `fit(..., complete=True)`, but without learning the gist, which no likelihood uses.
+
+    The first weights depend on no prior or layer. They are found once, and count in every time.
+    """
     settings = resolve_settings({"complete": True, "seed": seed, **given}, None)
-    trainer = Trainer(seed, None, progress=False)
-    model = first_model(corpus, replace(settings, steps=1), priors, None, trainer)
+    trainer, began = Trainer(seed, None, progress=False), time.process_time()
+    if (key := (id(corpus), seed)) not in _starts:
+        start = first_model(corpus, replace(settings, steps=1), priors, None, trainer)
+        _starts[key] = corpus, start, time.process_time() - began
+    _, start, spent = _starts[key]
+    model, began = replace(start, priors=priors), time.process_time()
     model = model.with_density(density, seed=seed) if density else model
     model = learn_by_marginal_likelihood(model, corpus, settings, trainer, from_start=False)
-    seconds = {"seconds": time.process_time() - began}
+    seconds = {"seconds": spent + time.process_time() - began}
     return replace(model, history=trainer.history, provenance=seconds)
 
 

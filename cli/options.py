@@ -88,9 +88,9 @@ def swap_priors(priors: "Priors", **texts: str | None) -> "Priors":
 
 
 def open_model(name: str, **texts: str | None) -> "FittedModel":
-    from ..models.loading import load, load_pretrained, pretrained_names
+    from ..models.loading import load_named
 
-    model = load_pretrained(name) if name in pretrained_names() else load(name)
+    model = load_named(name)
     if not given(**texts):
         return model
     return model.with_priors(**dict(swap_priors(model.priors, **texts).items()))

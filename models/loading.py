@@ -61,6 +61,11 @@ def load_pretrained(name: str = "paper") -> FittedModel:
     return load(PRETRAINED / f"{name}.nc")
 
 
+def load_named(name: str | os.PathLike) -> FittedModel:
+    """The pretrained model of that name, or else the file."""
+    return load_pretrained(str(name)) if name in pretrained_names() else load(name)
+
+
 def pretrained_names() -> list[str]:
     return sorted(path.stem for path in PRETRAINED.glob("*.nc"))
 
