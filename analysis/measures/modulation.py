@@ -51,11 +51,17 @@ def modulation_spectrum(patterns: xr.DataArray, *, average: bool = False) -> xr.
     values = patterns.values.astype(np.float32)
     values -= (values * taper).sum((-2, -1), keepdims=True) / taper.sum()
     shape = _OVERSAMPLING * n_frequencies, _OVERSAMPLING * n_times
-    power = np.abs(scipy.fft.rfft2(values * taper.astype(np.float32), shape)) ** 2
+    values *= taper.astype(np.float32)
+    if average:  # In parts, since all the spectra at once would take hundreds of megabytes.
+        parts = np.array_split(values, len(values) // 64 + 1)
+        power = np.sum(
+            [(np.abs(scipy.fft.rfft2(p, shape)) ** 2).sum(axis=0) for p in parts], axis=0
+        )
+    else:
+        power = np.abs(scipy.fft.rfft2(values, shape)) ** 2
     # Upward and downward sweeps are folded together, as in the paper.
     rows = np.arange(shape[0] // 2 + 1)
     power = power[..., rows, :] + power[..., -rows, :]
-    power = power.mean(axis=0) if average else power
     steps = [float(np.diff(patterns[name])[0]) for name in ("frequency", "time")]
     coordinates = {
         "spectral": ("spectral", 1000 * np.fft.rfftfreq(shape[0], steps[0]), {"units": "1/kHz"}),

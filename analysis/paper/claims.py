@@ -83,10 +83,17 @@ def gist_claim(table: xr.Dataset, gain: str) -> Claim:
 
 
 def perfect_start(table: xr.Dataset) -> dict[str, Verdict]:
-    """Each gain's verdict for the converged arm, against the smallest budget's other starts."""
+    """Each gain's verdict for the converged arm, against the smallest budget's other starts.
+
+    Steps are left out: that arm's are counted from the gist, and from the optimum there are none.
+    """
     if np.isfinite(table.budget).all():
         return {}
-    by_gain = {name: _by_arm(table, gain.measure) for name, gain in GIST_GAINS.items()}
+    by_gain = {
+        name: _by_arm(table, gain.measure)
+        for name, gain in GIST_GAINS.items()
+        if gain.measure != "steps"
+    }
     return {
         name: _gain_verdict(GIST_GAINS[name], arms.sel(budget=np.inf, start=GIST), arms[0])
         for name, arms in by_gain.items()

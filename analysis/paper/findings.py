@@ -5,12 +5,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import xarray as xr
 
 from ...inference.coding.encoding import converged_v, density_objective
 from ...inference.learning.gist_pathway import principal_components
+from ...inference.runtime.heap import trim_heap
 from ...inference.runtime.tasks import run_tasks
 from ...models import FittedModel, Priors
 from ...sound import Audio, InputError, Segments
@@ -145,12 +147,15 @@ def find(
     # Labels are read before the long work, so that a fault in them is found early.
     with_labels, label_note = _labelled_recordings(source, labelled)
     phones = cutter.segments(with_labels, tier=tier) if with_labels else None
+    trim_heap()
 
     seeds = [source.settings.seed + index for index in range(plan.seeds)]
     bases = learn_bases(source, seeds, model, folder, progress)
     outcomes = run_arms(source, bases, _arms(extent, bases, source), folder, progress)
     source.drop_training()
     null_units = _null_units(source, bases, plan, folder, progress)
+    jax.clear_caches()  # The code that learns is large, and is done with.
+    trim_heap()
 
     first = bases[seeds[0]]
     excerpts = [sliding_excerpt(first, r, 0.06) for r in thinned(unseen, plan.excerpts)]

@@ -19,7 +19,7 @@ from ..measures.phones import PHONES, separation
 from ..measures.trajectories import roughness
 from .planted import roughened, with_components
 
-COUNT = 60
+COUNT = 240
 POINTS = 600
 
 
@@ -53,7 +53,7 @@ def _ripples(model: FittedModel, speech: xr.DataArray, rng: np.random.Generator)
     half = np.arange(COUNT) % 2 == 0
     near, far, high = spectra(broad, slow), spectra(fine, fast), spectra(fine, slow)
     star = spectra(np.where(half, fine, broad), np.where(half, slow, fast))
-    cloud = spectra(np.where(half, fine, broad), rng.permutation(np.where(half, slow, fast)))
+    cloud = spectra(rng.uniform(0.2, 2.2, COUNT), rng.uniform(0, 200, COUNT))
 
     def under(population: xr.DataArray) -> float:
         return float((centres_of_mass(population).spectral < PAPER_BOUND).mean())
@@ -70,7 +70,7 @@ def _ripples(model: FittedModel, speech: xr.DataArray, rng: np.random.Generator)
         ),
         Positive(
             "Share in the top third of both modulations",
-            "Ripples that are fine or fast, never both; or either at random",
+            "Ripples that are fine or fast, never both; or of independent rates",
             joint_share(centres_of_mass(star)),
             joint_share(centres_of_mass(cloud)),
         ),
@@ -100,15 +100,15 @@ def _smooth_path(rng: np.random.Generator) -> Positive:
 
 
 def _sheet(rng: np.random.Generator) -> Positive:
-    """Where the LLE's own premise holds, its neighbour count should hardly matter."""
+    """On a flat sheet, the LLE's neighbour count should hardly matter."""
     places = rng.random((2, POINTS, 2))
     phones = (places[..., 0] * PHONES).astype(int)
-    points = np.sin(places @ rng.normal(size=(2, 50)) + rng.uniform(0, 7, 50))
-    blurred = points + rng.normal(0, 0.7, points.shape) * rng.exponential(size=(2, POINTS, 1))
-    known, unknown = ({"sheet": points[side], "blurred": blurred[side]} for side in (0, 1))
+    flat = places @ rng.normal(size=(2, 50))
+    curved = np.sin(flat + rng.uniform(0, 7, 50))
+    known, unknown = ({"flat": flat[side], "curved": curved[side]} for side in (0, 1))
     moves = np.ptp(separation(known, unknown, phones[0], phones[1]).embedded.values, axis=1)
     return Positive(
         "Range of accuracy over neighbour counts",
-        "Six classes on a smooth sheet; or the sheet in uneven noise",
+        "Six classes on a flat sheet; or on a curved one",
         *moves,
     )

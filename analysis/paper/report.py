@@ -10,6 +10,7 @@ import xarray as xr
 from ...inference.arguments import check_choice, check_range
 from ...inference.coding.encoding import converged_v
 from ...inference.learning.settings import resolve_settings
+from ...inference.runtime.heap import trim_heap
 from ...inference.runtime.threads import one_blas_thread
 from ...models import FittedModel
 from ...models.outputs import check_writable
@@ -93,6 +94,7 @@ def reproduce(
     report.claims(claims)
     _scope(report, findings, given=model is not None)
     for section in (_components, _pitch, _starts, _positives, _phones, _path, _hear, _learning):
+        trim_heap()
         section(report, findings)
     report.attach("model.nc", findings.seeds[0].model.save)
     return report.write(

@@ -20,6 +20,7 @@ from ...inference.learning.corpus import Corpus, load_corpus, loud_rows
 from ...inference.learning.fit import fit_corpus, fit_identity
 from ...inference.learning.phases import with_random_B, with_raw_gist
 from ...inference.learning.settings import resolve_settings
+from ...inference.runtime.heap import trim_heap
 from ...inference.runtime.tasks import check_jobs, run_tasks
 from ...models import FittedModel, Priors, load
 from ...models.locks import exclusive
@@ -175,6 +176,7 @@ def kept_fit(
             path.unlink()
         if not path.exists():
             fit_corpus(corpus, settings, priors, start=start, output=path, progress=progress)
+            trim_heap()
         return load(path, priors=priors)
 
 

@@ -9,6 +9,7 @@ import scipy.fft
 import xarray as xr
 
 from ...inference.coding.encoding import converged_v
+from ...inference.runtime.heap import trim_heap
 from ...models import FittedModel
 from ...sound import Segments
 from ..measures.pitch_criteria import KINDS
@@ -37,6 +38,7 @@ def network_readout(
     model: FittedModel, training: Voiced, features: Features = v_and_magnitudes, **options: Any
 ) -> Estimator:
     """A network that learns f0 from `features` of `training`. `options` go to `fit_network`."""
+    trim_heap()
     steps = -(-PASSES * len(training.f0) // BATCH_SIZE)
     learned = features(model, training.segments)
     network = fit_network(learned, training.f0, steps=steps, **options)

@@ -10,6 +10,7 @@ from ...sound import Audio, FrontEnd, InputError, Segments, Speakers
 from ...sound.recordings import Recording
 from ...sound.splits import apart_from, as_named_in, split_recordings, split_segments
 from ...sound.whitening import fit_whitening
+from ..runtime.heap import trim_heap
 from ..runtime.threads import one_blas_thread
 from .settings import Settings
 
@@ -126,6 +127,7 @@ def load_corpus(
         cutter = replace(cutter, whitening=fit_whitening(train.waveform))
     train, held = (part.whitened_by(cutter.whitening) for part in (train, held))
     whole, unseen, seen = (side if isinstance(side, list) else [] for side in (whole, unseen, seen))
+    trim_heap()  # The segments were gathered in small pieces.
     return Corpus(cutter, train, held, whole, unseen, seen)
 
 

@@ -41,7 +41,7 @@ def principal_components(context: np.ndarray) -> Any:
 
 def learn_gist(train: Segments, held_out: Segments, settings: Settings, trainer: Trainer) -> Gist:
     """The paper's pathway, in which the gist code itself is the start."""
-    context = thinned(train, MOST_SEGMENTS).context.astype(np.float64)
+    context = thinned(train.context, MOST_SEGMENTS).astype(np.float64)
     pca = principal_components(context)
     # The floor matters only for sound so regular that its spectrogram has fewer dimensions.
     variances = np.maximum(pca.explained_variance_, 1e-6 * pca.explained_variance_[0] + 1e-12)
@@ -49,10 +49,12 @@ def learn_gist(train: Segments, held_out: Segments, settings: Settings, trainer:
     size = settings.n_density
     basis = trainer.rng("gist").standard_normal((len(variances), size), np.float32)
     if size:
+        context -= pca.mean_
         data, held = (
-            ((part - pca.mean_) @ projection).astype(np.float32)
-            for part in (context, held_out.context)
+            (part @ projection).astype(np.float32)
+            for part in (context, held_out.context - pca.mean_)
         )
+        del context
         steps = -(-settings.steps // 2)
         phase = BasisLearning(
             data, held, basis, flat.PRIORS.u, settings.method, steps, settings.batch_size

@@ -12,6 +12,7 @@ from ...sound.segments import thinned
 from ..coding.starts import initial_v, parse_start
 from ..coding.tuned import choose
 from ..floor import with_floor
+from ..runtime.heap import trim_heap
 from .basis import BasisLearning
 from .by_map import Numbers, Plan, WeightLearning
 from .corpus import Corpus, loud_rows
@@ -55,6 +56,7 @@ def first_model(
         A = scipy.fft.idct(np.eye(settings.window, dtype="f4"), axis=0, norm="ortho")
     else:
         A = _learn_first_A(corpus, settings, priors, trainer)
+    trim_heap()
     gist = learn_gist(corpus.train, corpus.held_out, settings, trainer)
     B, offset = (
         _random_B(A.shape[1], settings.n_density, trainer.rng("B")),
@@ -115,6 +117,7 @@ def learn_by_map(
     if not phases:
         return model
 
+    trim_heap()
     rows = loud_rows(corpus.train, settings.least_rms)
     held_out = corpus.held_out.x[loud_rows(corpus.held_out, settings.least_rms)]
     starts = _starts(model, corpus.train, rows, settings)
