@@ -50,7 +50,7 @@ def paper_claims(findings: Findings) -> list[Claim]:
         _principal_components(findings.explained_by_context),
         *weight_claims(units, findings.null_units, findings.counts_by_decay()),
         residue_claim(units, findings.null_units),
-        *modulation_claims([seed.centres for seed in seeds]),
+        *modulation_claims([s.centres for s in seeds], [s.control_centres for s in seeds]),
         *(gist_claim(table, gain) for gain in GIST_GAINS),
         *_phones(seeds),
         _smoothness(seeds),
@@ -215,36 +215,42 @@ def residue_claim(units: list[xr.Dataset], nulls: dict[str, list[xr.Dataset]]) -
     )
 
 
-def modulation_claims(centres: list[xr.Dataset]) -> list[Claim]:
-    """From each seed's centres of mass, along the `bandwidth` of the spectrogram's filters."""
-    widths = centres[0].bandwidth.values
-    by_width = [[own.sel(bandwidth=width) for own in centres] for width in widths]
-    under = np.array([[(c.spectral < PAPER_BOUND).mean() for c in row] for row in by_width])
-    joint = np.array([list(map(joint_share, row)) for row in by_width])
+def modulation_claims(centres: list[xr.Dataset], controls: list[xr.Dataset]) -> list[Claim]:
+    """From each seed's centres of mass, and its control's, along the filters' `bandwidth`."""
+    widths, choice = centres[0].bandwidth.values, "the spectrogram's filter width"
+
+    def by_width(measure: Callable[[xr.Dataset], float], seeds: list[xr.Dataset]) -> np.ndarray:
+        return np.array([[measure(own.sel(bandwidth=w)) for own in seeds] for w in widths])
 
     def listed(shares: np.ndarray) -> str:
-        pairs = zip(shares, widths, strict=True)
-        return "; ".join(f"{spread(row, '.0%')} with filters of {w:g} Hz" for row, w in pairs)
+        return ", ".join(spread(row, ".0%") for row in shares)
 
-    choice = "the spectrogram's filter width"
+    under = by_width(lambda own: float((own.spectral < PAPER_BOUND).mean()), centres)
+    joint, control = by_width(joint_share, centres), by_width(joint_share, controls)
+    low = [verdict(fully=row.mean() >= 0.9, partly=row.min() >= 0.75) for row in under]
+    star = [
+        verdict(
+            fully=row.max() <= 1 / 18, partly=row.max() < 1 / 9, beats_control=(row < own).all()
+        )
+        for row, own in zip(joint, control, strict=True)
+    ]
+    filters = f"with filters of {', '.join(f'{width:g}' for width in widths)} Hz"
     return [
         Claim(
             "Centres of mass have a low spectral modulation",
             f"under {PAPER_BOUND} cycles/kHz",
-            f"under it: {listed(under)}",
+            f"{listed(under)} lie under it, {filters}",
             "90% of them on average. Partly: 75% in every seed.",
-            across(
-                {choice: [verdict(fully=r.mean() >= 0.9, partly=r.min() >= 0.75) for r in under]}
-            ),
+            across({choice: low}),
         ),
         Claim(
             "High spectral and high temporal modulation do not go together",
             "a star-shaped pattern",
-            f"in the top third of both: {listed(joint)}",
-            "In every seed, at most half of the 11% that independence gives. Partly: under 11%.",
-            across(
-                {choice: [verdict(fully=r.max() <= 1 / 18, partly=r.max() < 1 / 9) for r in joint]}
-            ),
+            f"{listed(joint)} lie in the top third of both, {filters}; of the control, "
+            + ", ".join(f"{share:.0%}" for share in control.mean(axis=1)),
+            "In every seed, at most half of the 11% that independence gives. Partly: under 11%. "
+            "Control: fewer than of ripples with independent rates, planted over the same A.",
+            across({choice: star}),
         ),
     ]
 

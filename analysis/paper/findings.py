@@ -31,7 +31,7 @@ from ..measures.pitch_criteria import pitch_units
 from ..measures.trajectories import code_roughness, sliding_excerpt
 from .nulls import NOISE, SCRAMBLED, SHUFFLED, Null, learn_null, opening, shuffled
 from .planted import planted_outcomes
-from .positives import Positive, planted_positives
+from .positives import Positive, independent_ripples, planted_positives
 from .study import CONTROL_STARTS, PAPER_STARTS, Arm, Outcome, Source, learn_bases, run_arms
 
 GIST = PAPER_STARTS[0]
@@ -101,6 +101,7 @@ class SeedFindings(NamedTuple):
     summary: dict[str, float]
     units: xr.Dataset
     centres: xr.Dataset
+    control_centres: xr.Dataset
     roughness: dict[str, float]
     phones: xr.Dataset | None
 
@@ -216,15 +217,20 @@ def _null_units(
 def _measure(
     model: FittedModel, held_out: Segments, excerpts: list[Segments], phones: xr.Dataset | None
 ) -> SeedFindings:
-    centres = [centres_of_mass(component_modulation(model, width)) for width in BANDWIDTHS_HZ]
     return SeedFindings(
         model,
         model_summary(model, held_out),
         pitch_units(model),
-        xr.concat(centres, "bandwidth").assign_coords(bandwidth=list(BANDWIDTHS_HZ)),
+        _centres(model),
+        _centres(independent_ripples(model)),
         code_roughness(model, excerpts),
         phones,
     )
+
+
+def _centres(model: FittedModel) -> xr.Dataset:
+    centres = [centres_of_mass(component_modulation(model, width)) for width in BANDWIDTHS_HZ]
+    return xr.concat(centres, "bandwidth").assign_coords(bandwidth=list(BANDWIDTHS_HZ))
 
 
 def _arms(extent: str, bases: dict[int, FittedModel], source: Source) -> list[Arm]:

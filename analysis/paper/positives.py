@@ -34,26 +34,36 @@ class Positive(NamedTuple):
 
 def planted_positives(model: FittedModel, speech: xr.DataArray, seed: int = 0) -> list[Positive]:
     rng = np.random.default_rng(seed)
-    return [*_ripples(model, speech, rng), _sparse_codes(rng), _smooth_path(rng), _sheet(rng)]
+    return [*_ripples(model, speech, rng), _sparse_codes(rng), _smooth_path(rng), _clusters(rng)]
+
+
+def independent_ripples(model: FittedModel, seed: int = 0) -> FittedModel:
+    """The control for a star: components whose spectral and temporal rates are independent."""
+    rng = np.random.default_rng(seed)
+    return _rippled(model, rng.uniform(0.2, 2.2, COUNT), rng.uniform(0, 200, COUNT), rng)
+
+
+def _rippled(
+    model: FittedModel, spectral: np.ndarray, temporal: np.ndarray, rng: np.random.Generator
+) -> FittedModel:
+    """With components that ripple at so many cycles/kHz and Hz."""
+    power = spectrograms(model.A.T, model.rate)
+    cycles = spectral[:, None, None] * power.frequency.values[:, None] / 1000
+    cycles = cycles + temporal[:, None, None] * power.time.values + rng.random((COUNT, 1, 1))
+    columns = np.tensordot(np.cos(2 * np.pi * cycles), power.values, ((1, 2), (1, 2)))
+    return with_components(model, np.stack([roughened(b, rng) for b in columns], axis=1))
 
 
 def _ripples(model: FittedModel, speech: xr.DataArray, rng: np.random.Generator) -> list[Positive]:
-    power = spectrograms(model.A.T, model.rate)
-
     def spectra(spectral: np.ndarray, temporal: np.ndarray) -> xr.DataArray:
-        """Of components that ripple at so many cycles/kHz and Hz."""
-        cycles = spectral[:, None, None] * power.frequency.values[:, None] / 1000
-        cycles = cycles + temporal[:, None, None] * power.time.values + rng.random((COUNT, 1, 1))
-        columns = np.einsum("dft,sft->ds", np.cos(2 * np.pi * cycles), power.values)
-        B = np.stack([roughened(b, rng) for b in columns], axis=1)
-        return component_modulation(with_components(model, B))
+        return component_modulation(_rippled(model, spectral, temporal, rng))
 
     slow, fast = rng.uniform(0, 50, COUNT), rng.uniform(80, 200, COUNT)
     broad, fine = rng.uniform(0.2, 0.7, COUNT), rng.uniform(1.2, 2.2, COUNT)
     half = np.arange(COUNT) % 2 == 0
     near, far, high = spectra(broad, slow), spectra(fine, fast), spectra(fine, slow)
     star = spectra(np.where(half, fine, broad), np.where(half, slow, fast))
-    cloud = spectra(rng.uniform(0.2, 2.2, COUNT), rng.uniform(0, 200, COUNT))
+    cloud = component_modulation(independent_ripples(model))
 
     def under(population: xr.DataArray) -> float:
         return float((centres_of_mass(population).spectral < PAPER_BOUND).mean())
@@ -99,16 +109,15 @@ def _smooth_path(rng: np.random.Generator) -> Positive:
     )
 
 
-def _sheet(rng: np.random.Generator) -> Positive:
-    """On a flat sheet, the LLE's neighbour count should hardly matter."""
+def _clusters(rng: np.random.Generator) -> Positive:
     places = rng.random((2, POINTS, 2))
     phones = (places[..., 0] * PHONES).astype(int)
-    flat = places @ rng.normal(size=(2, 50))
-    curved = np.sin(flat + rng.uniform(0, 7, 50))
-    known, unknown = ({"flat": flat[side], "curved": curved[side]} for side in (0, 1))
+    apart = rng.normal(size=(PHONES, 50))[phones] + rng.normal(0, 0.5, (2, POINTS, 50))
+    strips = places @ rng.normal(size=(2, 50))
+    known, unknown = ({"apart": apart[side], "strips": strips[side]} for side in (0, 1))
     moves = np.ptp(separation(known, unknown, phones[0], phones[1]).embedded.values, axis=1)
     return Positive(
         "Range of accuracy over neighbour counts",
-        "Six classes on a flat sheet; or on a curved one",
+        "Six distinct clusters; or six strips of one sheet",
         *moves,
     )

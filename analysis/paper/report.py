@@ -285,7 +285,8 @@ def _positives(report: Report, findings: Findings) -> None:
     report.table(
         ["Measure", "Planted with the effect; or without", "With", "Without"],
         [[*row[:2], f"{row.present:.2f}", f"{row.absent:.2f}"] for row in findings.positives],
-        "Ripples are planted as components over this model's A, with 30% of their energy in noise.",
+        "Ripples are planted as components over this model's A, with 30% of their energy in noise. "
+        "Where the two values are alike, the measure tells little.",
     )
     if gains := perfect_start(outcome_table(findings.outcomes)):
         report.table(
