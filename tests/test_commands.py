@@ -12,6 +12,7 @@ import xarray as xr
 
 from denscomp.inference import encode, encode_files, fit_linear
 from denscomp.models import load
+from denscomp.models.fitted import fingerprint
 
 
 def test_help_loads_no_numerical_library():
@@ -172,7 +173,11 @@ def test_reproduce_writes_a_whole_report_and_resumes(run, model_file, sentence, 
         for n in "1234"
         for suffix in ("png", "pdf")
     )
-    assert page.count('<td class="verdict') == len(results["claims"]) == 15
+    assert page.count('<td class="verdict') == len(results["claims"]) == 16
+    assert results["model_digests"] == [digest := fingerprint(load(model_file))]
+    assert digest in page
+    assert page.count("<li>") == 5
+    assert [claim["verdict"] for claim in results["claims"][1:5]] == ["not tested"] * 4
     assert not any(text in page for text in ("<script>", "<i>", "<b>", 'src="http', 'src="figure'))
     assert all(text in page for text in ("TIMIT", "left out", "<audio"))
     np.testing.assert_array_equal(load(out / "model.nc").B, load(model_file).B)
@@ -183,7 +188,7 @@ def test_reproduce_writes_a_whole_report_and_resumes(run, model_file, sentence, 
         path.unlink()
     assert run(*arguments)[0] is None
     again = json.loads((out / "results.json").read_text())
-    assert [path.stat().st_mtime_ns == at for path, at in kept.items()] == [False] + [True] * 4
+    assert [path.stat().st_mtime_ns == at for path, at in kept.items()] == [False] + [True] * 6
     assert again["study"] == results["study"]
     assert "coloured by time" in (out / "report.html").read_text()
 

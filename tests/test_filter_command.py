@@ -49,6 +49,7 @@ def test_the_report_finds_the_codes_of_tones_and_clicks(sounds, tmp_path):
     assert outcome.stdout.strip() == str(tmp_path / "report.html")
     assert "<b>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
     results = json.loads((tmp_path / "results.json").read_text())
+    assert len(results["model_digests"]) == 3
     verdicts = [claim["verdict"] for claim in results["claims"]]
     assert verdicts[:5] == ["reproduced"] + ["not tested"] * 4
     widths = {name: np.median(t["duration"]) for name, t in results["tuning"]["filters"].items()}

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from denscomp.analysis.filters.claims import ROLES, cost_claim, distance_to_nerve, tuning_claims
 from denscomp.analysis.filters.costs import QUANTISER_STEP, coding_costs, standard_bases
+from denscomp.analysis.filters.study import study_filters
 from denscomp.analysis.filters.tuning import (
     CAT_NERVE,
     PowerLaw,
@@ -118,3 +120,24 @@ def test_distance_to_the_nerve_is_in_octaves_of_q10():
 def test_verdicts_follow_their_rules(laws, expected):
     by_role = {role: [PowerLaw(*law, 0, 0)] for role, law in zip(ROLES, laws, strict=False)}
     assert [claim.verdict for claim in tuning_claims(by_role)] == expected
+
+
+def test_a_lead_within_two_standard_errors_is_only_partly_reproduced():
+    costs = xr.Dataset({"excess": ("basis", [0, 0.3, 0.05]), "error": ("basis", [0, 0.01, 0.04])})
+    assert cost_claim({"rain": costs}).verdict == "partly"
+
+
+@pytest.mark.slow
+def test_planted_bursts_give_the_wavelet_code_that_the_claim_looks_for(rng):
+    sound, time = 0.01 * rng.standard_normal(30 * 8000), np.arange(-800, 800) / 8000
+    for start in rng.integers(len(sound) - len(time), size=15_000):
+        hertz = rng.uniform(100, 4000)
+        envelope = rng.laplace() * np.exp(-0.5 * (time * hertz / 0.7) ** 2)
+        sound[start : start + len(time)] += envelope * np.cos(
+            2 * np.pi * (hertz * time + rng.random())
+        )
+    options = {"rate": 8000, "steps": 4000, "n_segments": 40_000, "progress": False}
+    study = study_filters(
+        {"environmental": (sound, 8000)}, seeds=1, other_balances=False, **options
+    )
+    assert study.overall_claims()[1].verdict == "reproduced"

@@ -8,13 +8,14 @@ import soundsig.sound
 import xarray as xr
 
 from denscomp import analysis
-from denscomp.analysis.measures.code_measures import stability
+from denscomp.analysis.measures.code_measures import descent_gaps, stability, steps_to_converge
 from denscomp.analysis.measures.components import directions, redundancy, time_frequency_extent
 from denscomp.analysis.measures.modulation import modulation_spectrum, spectrograms
 from denscomp.analysis.measures.pitch_criteria import KINDS, classify, smoothness_modes, surrogates
-from denscomp.analysis.paper.claims import gist_claim
-from denscomp.analysis.paper.planted import PLANTED, planted_outcomes
-from denscomp.analysis.paper.study import PAPER_STARTS
+from denscomp.analysis.paper.planted import MIMICS, planted_outcomes
+from denscomp.analysis.paper.positives import planted_positives
+from denscomp.inference.coding.encoding import converged_v
+from denscomp.inference.learning.gist_pathway import adapt_gist
 from denscomp.sound import InputError, sample_folder
 
 RATE = 8000
@@ -78,11 +79,12 @@ def test_a_gabor_is_placed_where_it_lies():
 
 
 def test_planted_pitch_units_are_found_and_their_mimics_are_not(pretrained):
-    outcomes = planted_outcomes(pretrained.A, RATE, 12, seed=1)
+    outcomes = planted_outcomes(pretrained, 3, seed=1)
     for kind in KINDS:
+        assert outcomes[kind]["planted"] == 12
         assert outcomes[kind][kind] >= 10
         assert outcomes[kind]["rate within 10%"] >= 11
-    assert sum(12 - outcomes[kind]["none"] for kind in PLANTED[3:]) <= 2
+    assert sum(12 - outcomes[kind]["none"] for kind in MIMICS) <= 2
 
 
 def test_surrogates_keep_smoothness_and_are_not_pitch_units(pretrained, rng):
@@ -124,23 +126,22 @@ def test_phones_separate_only_with_their_true_labels(pretrained, rng):
         analysis.phone_separation(pretrained, segments[:30])
 
 
-@pytest.mark.parametrize(
-    ("gist", "verdict"),
-    [
-        ([9, 9], "reproduced"),
-        ([2.5, 9], "partly"),
-        ([9, 0], "not reproduced"),
-        ([4.001, 9], "partly"),
-    ],
-)
-def test_a_gist_verdict_needs_every_seed_and_a_margin(gist, verdict):
-    rows = [
-        (start, seed, budget, gist[seed] if start == PAPER_STARTS[0] else index)
-        for index, start in enumerate(PAPER_STARTS)
-        for seed in (0, 1)
-        for budget in (3, np.inf)
-    ]
-    start, seed, budget, usage = map(list, zip(*rows, strict=True))
-    coordinates = {"start": start, "seed": seed, "budget": budget, "variant": [""] * len(rows)}
-    table = xr.Dataset({"usage": ("arm", usage)}, {k: ("arm", v) for k, v in coordinates.items()})
-    assert gist_claim(table, "raises the components' mean usage").verdict == verdict
+def test_each_measure_sees_the_effect_that_was_planted(pretrained, sentence):
+    speech = analysis.speech_modulation(pretrained.segments(sentence))
+    under, star, power, sparse, rough, neighbours = planted_positives(pretrained, speech)
+    assert under.present >= 0.9 > 0.1 > under.absent
+    assert star.present <= 1 / 18
+    assert power.present > power.absent + 3
+    assert sparse.present > sparse.absent + 0.005
+    assert rough.present < 0.1 < 0.9 < rough.absent
+    assert neighbours.present <= 0.05 < 0.1 < neighbours.absent
+
+
+def test_steps_are_few_from_a_planted_good_gist_and_many_from_anothers(pretrained, sentence):
+    segments = pretrained.segments(sentence, hop_ms=5)
+    segments = segments[segments.rms > 0.1][:256]
+    good = adapt_gist(pretrained, segments, converged_v(pretrained, segments))
+    own, others = (
+        steps_to_converge(descent_gaps(good, segments, init)) for init in ("gist", "shuffled-gist")
+    )
+    assert own < others - 1
