@@ -161,8 +161,8 @@ def test_the_network_refuses_what_it_cannot_learn_from(features, f0, cause):
 def test_varied_speech_is_labelled_with_the_f0_that_it_has_after_its_change(
     pretrained, monkeypatch
 ):
-    monkeypatch.setattr(training, "NOISY_SHARE", 0)
-    monkeypatch.setattr(training, "FILTERED_SHARE", 0)
+    for change in ("NOISY", "FILTERED", "REVERBERANT"):
+        monkeypatch.setattr(training, f"{change}_SHARE", 0)
     segments, f0 = varied_speech(
         pretrained, track_f0(stimulus("resolved complex", 150, seconds=4)), 600
     )

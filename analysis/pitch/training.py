@@ -26,13 +26,15 @@ EDGE_FRAMES = 2
 EXCERPT_SECONDS = 0.256
 SEGMENTS_PER_EXCERPT = 12
 SPEED_OCTAVES = 0.25
+REVERBERANT_SHARE = 0.2
+DECAY_SECONDS = (0.003, 0.02)
 FILTERED_SHARE = 0.5
 MOST_LOW_EDGE_HZ = 2400.0
 LEAST_BAND_HZ = 500.0
 NOISY_SHARE = 0.7
 SNR_DB = (-8.0, 30.0)
-TILT_DB = 4.0
-"""The standard deviation of the spectrum's tilt, for each octave."""
+TILT_DB = (2.0, 5.0)
+"""The mean and standard deviation of the tilt that is added to the spectrum, for each octave."""
 
 
 def varied_speech(
@@ -76,12 +78,15 @@ def _with_edges(utterance: Utterance) -> Utterance:
 
 
 def _changed(excerpt: np.ndarray, size: int, rate: int, rng: np.random.Generator) -> np.ndarray:
-    """Resampled to `size` samples, tilted, often band-passed and in noise, at a random level."""
+    """Resampled to `size` samples, tilted, at times reverberant, band-passed or in noise."""
     hertz = np.fft.rfftfreq(size, 1 / rate) + 1
     spectrum = scipy.fft.rfft(excerpt)[: len(hertz)] * size / len(excerpt)
     spectrum = np.pad(spectrum, (0, len(hertz) - len(spectrum)))
     power = np.vdot(spectrum, spectrum).real
-    spectrum = spectrum * (1 + hertz / 300) ** (rng.normal(0, TILT_DB) / 6)
+    spectrum = spectrum * (1 + hertz / 300) ** (rng.normal(*TILT_DB) / 6)
+    if rng.random() < REVERBERANT_SHARE:
+        decay = np.exp(-np.arange(size) / rate / rng.uniform(*DECAY_SECONDS))
+        spectrum *= scipy.fft.rfft(decay * rng.standard_normal(size))
     level_db = rng.normal(0, 5)
     if rng.random() < FILTERED_SHARE:
         low = rng.uniform(0, min(MOST_LOW_EDGE_HZ, 0.3 * rate)) * rng.choice([0.3, 1])
