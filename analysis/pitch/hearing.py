@@ -95,8 +95,8 @@ def pitch_heard(
         judged = [_judge(estimator, segments, shape) for estimator in estimators.values()]
         single.append([each.reshape(*shape[:2], -1) for each, _ in judged])
         pooled.append([together for _, together in judged])
-    coords = {"estimator": list(estimators), "stimulus": list(stimuli)}
-    coords |= {"level_db": list(LEVELS_DB), "f0": ("f0", f0s, {"units": "Hz"})}  # type: ignore[dict-item]
+    coords: dict = {"estimator": list(estimators), "stimulus": list(stimuli)}
+    coords |= {"level_db": list(LEVELS_DB), "f0": ("f0", f0s, {"units": "Hz"})}
     alone, heard = (
         xr.DataArray(np.swapaxes(estimates, 0, 1), coords, (*coords, last))
         for estimates, last in ((single, "segment"), (pooled, "trial"))

@@ -87,5 +87,5 @@ def count_invariant(tuning: xr.Dataset, *conditions: str, swing: bool = False) -
 
 def _correlation(curves: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
     first, second = (curve - curve.mean("f0") for curve in (curves, reference))
-    spreads = np.sqrt((first**2).sum("f0") * (second**2).sum("f0"))
+    spreads = ((first**2).sum("f0") * (second**2).sum("f0")) ** 0.5
     return (first * second).sum("f0") / spreads.where(spreads > 0, 1)

@@ -116,5 +116,7 @@ def _band_limit(size: int, rate: int) -> np.ndarray:
 def _as_segments(waveform: np.ndarray, blank: Segments) -> Segments:
     shared = ("context", "time", "gain", "recording", "speaker", "phone")
     rows = {name: getattr(blank, name) for name in shared}
-    repeated = {n: np.broadcast_to(row, (len(waveform), *row.shape[1:])) for n, row in rows.items()}
+    repeated: dict = {
+        n: np.broadcast_to(row, (len(waveform), *row.shape[1:])) for n, row in rows.items()
+    }
     return replace(blank, waveform=waveform, **repeated)
