@@ -96,7 +96,22 @@ def test_the_harmonic_share_needs_its_noise_control(in_noise, other_decay, expec
 def test_residue_units_must_outnumber_every_null(counts, scrambled, expected):
     nulls = {SHUFFLED: [units()], NOISE: [units()]}
     nulls |= {} if scrambled is None else {SCRAMBLED: [units(residue=scrambled)]}
-    assert claims.residue_claim([units(residue=n) for n in counts], nulls).verdict == expected
+    assert claims.residue_claim([units(residue=n) for n in counts], nulls, {}).verdict == expected
+
+
+def test_residue_units_that_another_weight_decay_loses_depend_on_it():
+    nulls = {name: [units(residue=1)] for name in (SHUFFLED, NOISE, SCRAMBLED)}
+    claim = claims.residue_claim([units(residue=5)], nulls, {0.5: [{"residue": 1}]})
+    assert claim.verdict == "depends on the weight decay"
+    assert "1 to 5 over weight decays" in claim.measured
+
+
+def test_a_harmonic_share_of_exactly_a_third_is_within_the_rule():
+    seeds, nulls = (
+        [units(harmonic=n) for n in (16, 17, 17)],
+        {SHUFFLED: [units()], NOISE: [units()]},
+    )
+    assert claims.weight_claims(seeds, nulls, {})[0].verdict == "reproduced"
 
 
 def test_modulation_claims_depend_on_the_filters_and_yield_to_their_control():

@@ -49,7 +49,7 @@ def paper_claims(findings: Findings) -> list[Claim]:
     return [
         _principal_components(findings.explained_by_context),
         *weight_claims(units, findings.null_units, findings.counts_by_decay()),
-        residue_claim(units, findings.null_units),
+        residue_claim(units, findings.null_units, findings.counts_by_decay()),
         *modulation_claims([s.centres for s in seeds], [s.control_centres for s in seeds]),
         *(gist_claim(table, gain) for gain in GIST_GAINS),
         *_phones(seeds),
@@ -160,7 +160,7 @@ def weight_claims(
             "Control: at most 4% pitch units in noise and in a shuffled B.",
             judged(
                 lambda h, *_: (
-                    1 / 6 <= h.mean() / size <= 1 / 3,
+                    3 * h.sum() <= size * len(h) <= 6 * h.sum(),
                     size / 10 <= h.min() and h.max() <= size / 2,
                 )
             ),
@@ -194,24 +194,31 @@ def weight_claims(
     ]
 
 
-def residue_claim(units: list[xr.Dataset], nulls: dict[str, list[xr.Dataset]]) -> Claim:
-    counts = np.array([int(u.residue.sum()) for u in units])
+def residue_claim(
+    units: list[xr.Dataset],
+    nulls: dict[str, list[xr.Dataset]],
+    by_decay: dict[float, list[dict[str, float]]],
+) -> Claim:
+    groups = [list(map(count_kinds, units)), *by_decay.values()]
+    counts = np.array([[own["residue"] for own in group] for group in groups])
     most = max((int(u.residue.sum()) for group in nulls.values() for u in group), default=0)
     expected, p = agreement_by_chance(units)
-    ran = _ran(nulls, NOISE, SCRAMBLED, SHUFFLED)
+    beats_control = p < SIGNIFICANCE if _ran(nulls, NOISE, SCRAMBLED, SHUFFLED) else None
+    verdicts = [
+        verdict(fully=own.min() > most, partly=own.mean() > most, beats_control=beats_control)
+        for own in counts
+    ]
+    means = counts.mean(axis=1)
     return Claim(
         "Some units answer both a pure tone and a residue of the same f0",
         "its type II, read from the weights",
-        f"{spread(counts, '.2g')} units; "
-        + (f"at most {most} in the nulls" if ran else "nulls not run")
+        f"{spread(counts[0], '.2g')} units; "
+        + f"{means.min():.2g} to {means.max():.2g} over weight decays; " * bool(by_decay)
+        + ("nulls not run" if beats_control is None else f"at most {most} in the nulls")
         + f"; {expected:.1f} if units swap their tone curves (p = {p:.2g})",
         "More in every seed than in any null. Partly: on average. Control: more than when the "
         "units that follow an envelope swap their tone curves, at p < 0.05.",
-        verdict(
-            fully=counts.min() > most,
-            partly=counts.mean() > most,
-            beats_control=p < SIGNIFICANCE if ran else None,
-        ),
+        across({"the weight decay": verdicts}),
     )
 
 

@@ -293,7 +293,7 @@ def _positives(report: Report, findings: Findings) -> None:
             ["A start at the optimum itself", "Verdict"],
             gains.items(),
             "The converged arm stands for a perfect gist, and meets each rule against the arms of "
-            "the smallest budget. Where it fails too, the measure rewards a collapse of B.",
+            "the smallest budget. Where it fails too, a better start does not show in it.",
         )
 
 

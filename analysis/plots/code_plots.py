@@ -86,6 +86,7 @@ def _trajectory(
     space.plot(*path.T, color="0.7", lw=0.5)
     dots = space.scatter(*path.T, s=6, c=segments.time, cmap=MAGNITUDE_MAP)
     space.set(**{f"{axis}label": f"component {j}" for axis, j in zip("xyz", chosen, strict=True)})
+    space.locator_params(nbins=4)
     space.set_box_aspect(None, zoom=0.85)
     samples = segments.to_sound()
     first = max(round(segments.time[0] * segments.rate - segments.waveform.shape[1] / 2), 0)
