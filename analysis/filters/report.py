@@ -38,7 +38,7 @@ def write_study(study: FilterStudy, report: Report) -> Path:
         for number, name in enumerate(models, 1)
     }
     claims = [*study.overall_claims(), cost_claim(study.costs)]
-    report.about(*(model.as_model() for model in models.values()))
+    report.about(*(model.as_model() for model in models.values()), learned_here=True)
     report.summary(
         _found(study, claims),
         "Look first at the filters' tuning, where a Fourier code rises along the diagonal and a "

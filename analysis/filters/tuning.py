@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, Float
 from ...inference.arguments import check_choice
 from ...models.linear_fitted import LinearModel
 from ...sound import InputError
+from ...sound.blocks import PASSBAND
 from ..measures.components import power_spectra, time_frequency_extent
 
 Side: TypeAlias = Literal["filters", "basis functions"]
@@ -53,7 +54,8 @@ def measure_tuning(waveforms: Float[np.ndarray, "lag component"], rate: float) -
     """Each column's centre and width in time and frequency, its 10 dB bandwidth and its Q10dB.
 
     The band is the unbroken one around the spectrum's peak. Both are NaN for a column that is not
-    band-pass: its band reaches 0 Hz or the Nyquist frequency, or holds under half of its power.
+    band-pass: its band reaches 0 Hz or the front end's band limit, or holds under half of its
+    power.
     """
     waveforms = np.asarray(waveforms, float)
     if waveforms.ndim != 2 or not (np.isfinite(waveforms).all() and waveforms.any(axis=0).all()):
@@ -86,4 +88,5 @@ def _width_10db(frequencies: np.ndarray, power: np.ndarray) -> float:
         np.interp(edge**0.5, power[pair] ** 0.5, frequencies[pair])
         for pair in ([before[-1], before[-1] + 1], [after[0], after[0] - 1])
     )
-    return high - low
+    # A band that the sound's own limit cuts short would pass for a sharp one.
+    return high - low if high < PASSBAND * frequencies[-1] else np.nan

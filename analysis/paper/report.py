@@ -84,7 +84,7 @@ def reproduce(
     findings = find(source, Path(folder) / "fits", extent, model, labelled, tier, progress)
 
     claims = paper_claims(findings)
-    report.about(findings.seeds[0].model)
+    report.about(findings.seeds[0].model, learned_here=model is None)
     report.summary(
         _found(findings, claims),
         "Look first at figure 1, whose last two rows are the pitch units, and then at figure 5, "

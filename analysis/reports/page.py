@@ -40,15 +40,20 @@ class Report:
         self._files: dict[str, bytes] = {}
         self._attached: dict[str, Save] = {}
         self._models: tuple[FittedModel, ...] = ()
+        self._digests: list[str] = []
         check_writable(self.path)
 
     def attach(self, file_name: str, save: Save) -> None:
         """Have `save(path)` write a file, such as a model, along with the page."""
         self._attached[file_name] = save
 
-    def about(self, *models: FittedModel) -> None:
-        """Name these models by their digests. One that the last report wrote stays, as an input."""
-        self._models = models
+    def about(self, *models: FittedModel, learned_here: bool = False) -> None:
+        """Name these models by their digests.
+
+        Unless they were learned here they are inputs, so one that the last report wrote stays.
+        """
+        self._digests = list(map(fingerprint, models))
+        self._models = () if learned_here else models
 
     def summary(self, found: Sequence[str], look_at: str) -> None:
         """Open the page with what was found, in a few lines, and where to look."""
@@ -98,10 +103,7 @@ class Report:
         """Replace the folder's last report, whole or not at all. Return the page's path."""
         templates = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
         template = jinja2.Environment(loader=templates, autoescape=True).get_template("report.html")
-        made_with = {
-            "model_digests": list(map(fingerprint, self._models)),
-            "versions": library_versions(),
-        }
+        made_with = {"model_digests": self._digests, "versions": library_versions()}
         page = template.render(title=self.title, blocks=self._blocks, **made_with)
         numbers = json.dumps(jsonable(results | made_with), indent=1)
         texts = {RESULTS: numbers, PAGE: page}
