@@ -49,8 +49,8 @@ def paper_claims(findings: Findings) -> list[Claim]:
     return [
         _principal_components(findings.explained_by_context),
         *weight_claims(units, findings.null_units, findings.counts_by_decay()),
-        residue_claim(units, findings.null_units),
-        *modulation_claims([seed.centres for seed in seeds]),
+        residue_claim(units, findings.null_units, findings.counts_by_decay()),
+        *modulation_claims([s.centres for s in seeds], [s.control_centres for s in seeds]),
         *(gist_claim(table, gain) for gain in GIST_GAINS),
         *_phones(seeds),
         _smoothness(seeds),
@@ -83,10 +83,17 @@ def gist_claim(table: xr.Dataset, gain: str) -> Claim:
 
 
 def perfect_start(table: xr.Dataset) -> dict[str, Verdict]:
-    """Each gain's verdict for the converged arm, against the smallest budget's other starts."""
+    """Each gain's verdict for the converged arm, against the smallest budget's other starts.
+
+    Steps are left out: that arm's are counted from the gist, and from the optimum there are none.
+    """
     if np.isfinite(table.budget).all():
         return {}
-    by_gain = {name: _by_arm(table, gain.measure) for name, gain in GIST_GAINS.items()}
+    by_gain = {
+        name: _by_arm(table, gain.measure)
+        for name, gain in GIST_GAINS.items()
+        if gain.measure != "steps"
+    }
     return {
         name: _gain_verdict(GIST_GAINS[name], arms.sel(budget=np.inf, start=GIST), arms[0])
         for name, arms in by_gain.items()
@@ -153,7 +160,7 @@ def weight_claims(
             "Control: at most 4% pitch units in noise and in a shuffled B.",
             judged(
                 lambda h, *_: (
-                    1 / 6 <= h.mean() / size <= 1 / 3,
+                    3 * h.sum() <= size * len(h) <= 6 * h.sum(),
                     size / 10 <= h.min() and h.max() <= size / 2,
                 )
             ),
@@ -187,57 +194,70 @@ def weight_claims(
     ]
 
 
-def residue_claim(units: list[xr.Dataset], nulls: dict[str, list[xr.Dataset]]) -> Claim:
-    counts = np.array([int(u.residue.sum()) for u in units])
+def residue_claim(
+    units: list[xr.Dataset],
+    nulls: dict[str, list[xr.Dataset]],
+    by_decay: dict[float, list[dict[str, float]]],
+) -> Claim:
+    groups = [list(map(count_kinds, units)), *by_decay.values()]
+    counts = np.array([[own["residue"] for own in group] for group in groups])
     most = max((int(u.residue.sum()) for group in nulls.values() for u in group), default=0)
     expected, p = agreement_by_chance(units)
-    ran = _ran(nulls, NOISE, SCRAMBLED, SHUFFLED)
+    beats_control = p < SIGNIFICANCE if _ran(nulls, NOISE, SCRAMBLED, SHUFFLED) else None
+    verdicts = [
+        verdict(fully=own.min() > most, partly=own.mean() > most, beats_control=beats_control)
+        for own in counts
+    ]
+    means = counts.mean(axis=1)
     return Claim(
         "Some units answer both a pure tone and a residue of the same f0",
         "its type II, read from the weights",
-        f"{spread(counts, '.2g')} units; "
-        + (f"at most {most} in the nulls" if ran else "nulls not run")
+        f"{spread(counts[0], '.2g')} units; "
+        + f"{means.min():.2g} to {means.max():.2g} over weight decays; " * bool(by_decay)
+        + ("nulls not run" if beats_control is None else f"at most {most} in the nulls")
         + f"; {expected:.1f} if units swap their tone curves (p = {p:.2g})",
         "More in every seed than in any null. Partly: on average. Control: more than when the "
         "units that follow an envelope swap their tone curves, at p < 0.05.",
-        verdict(
-            fully=counts.min() > most,
-            partly=counts.mean() > most,
-            beats_control=p < SIGNIFICANCE if ran else None,
-        ),
+        across({"the weight decay": verdicts}),
     )
 
 
-def modulation_claims(centres: list[xr.Dataset]) -> list[Claim]:
-    """From each seed's centres of mass, along the `bandwidth` of the spectrogram's filters."""
-    widths = centres[0].bandwidth.values
-    by_width = [[own.sel(bandwidth=width) for own in centres] for width in widths]
-    under = np.array([[(c.spectral < PAPER_BOUND).mean() for c in row] for row in by_width])
-    joint = np.array([list(map(joint_share, row)) for row in by_width])
+def modulation_claims(centres: list[xr.Dataset], controls: list[xr.Dataset]) -> list[Claim]:
+    """From each seed's centres of mass, and its control's, along the filters' `bandwidth`."""
+    widths, choice = centres[0].bandwidth.values, "the spectrogram's filter width"
+
+    def by_width(measure: Callable[[xr.Dataset], float], seeds: list[xr.Dataset]) -> np.ndarray:
+        return np.array([[measure(own.sel(bandwidth=w)) for own in seeds] for w in widths])
 
     def listed(shares: np.ndarray) -> str:
-        pairs = zip(shares, widths, strict=True)
-        return "; ".join(f"{spread(row, '.0%')} with filters of {w:g} Hz" for row, w in pairs)
+        return ", ".join(spread(row, ".0%") for row in shares)
 
-    choice = "the spectrogram's filter width"
+    under = by_width(lambda own: float((own.spectral < PAPER_BOUND).mean()), centres)
+    joint, control = by_width(joint_share, centres), by_width(joint_share, controls)
+    low = [verdict(fully=row.mean() >= 0.9, partly=row.min() >= 0.75) for row in under]
+    star = [
+        verdict(
+            fully=row.max() <= 1 / 18, partly=row.max() < 1 / 9, beats_control=(row < own).all()
+        )
+        for row, own in zip(joint, control, strict=True)
+    ]
+    filters = f"with filters of {', '.join(f'{width:g}' for width in widths)} Hz"
     return [
         Claim(
             "Centres of mass have a low spectral modulation",
             f"under {PAPER_BOUND} cycles/kHz",
-            f"under it: {listed(under)}",
+            f"{listed(under)} lie under it, {filters}",
             "90% of them on average. Partly: 75% in every seed.",
-            across(
-                {choice: [verdict(fully=r.mean() >= 0.9, partly=r.min() >= 0.75) for r in under]}
-            ),
+            across({choice: low}),
         ),
         Claim(
             "High spectral and high temporal modulation do not go together",
             "a star-shaped pattern",
-            f"in the top third of both: {listed(joint)}",
-            "In every seed, at most half of the 11% that independence gives. Partly: under 11%.",
-            across(
-                {choice: [verdict(fully=r.max() <= 1 / 18, partly=r.max() < 1 / 9) for r in joint]}
-            ),
+            f"{listed(joint)} lie in the top third of both, {filters}; of the control, "
+            + ", ".join(f"{share:.0%}" for share in control.mean(axis=1)),
+            "In every seed, at most half of the 11% that independence gives. Partly: under 11%. "
+            "Control: fewer than of ripples with independent rates, planted over the same A.",
+            across({choice: star}),
         ),
     ]
 

@@ -5,12 +5,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import xarray as xr
 
 from ...inference.coding.encoding import converged_v, density_objective
 from ...inference.learning.gist_pathway import principal_components
+from ...inference.runtime.heap import trim_heap
 from ...inference.runtime.tasks import run_tasks
 from ...models import FittedModel, Priors
 from ...sound import Audio, InputError, Segments
@@ -29,7 +31,7 @@ from ..measures.pitch_criteria import pitch_units
 from ..measures.trajectories import code_roughness, sliding_excerpt
 from .nulls import NOISE, SCRAMBLED, SHUFFLED, Null, learn_null, opening, shuffled
 from .planted import planted_outcomes
-from .positives import Positive, planted_positives
+from .positives import Positive, independent_ripples, planted_positives
 from .study import CONTROL_STARTS, PAPER_STARTS, Arm, Outcome, Source, learn_bases, run_arms
 
 GIST = PAPER_STARTS[0]
@@ -99,6 +101,7 @@ class SeedFindings(NamedTuple):
     summary: dict[str, float]
     units: xr.Dataset
     centres: xr.Dataset
+    control_centres: xr.Dataset
     roughness: dict[str, float]
     phones: xr.Dataset | None
 
@@ -145,12 +148,15 @@ def find(
     # Labels are read before the long work, so that a fault in them is found early.
     with_labels, label_note = _labelled_recordings(source, labelled)
     phones = cutter.segments(with_labels, tier=tier) if with_labels else None
+    trim_heap()
 
     seeds = [source.settings.seed + index for index in range(plan.seeds)]
     bases = learn_bases(source, seeds, model, folder, progress)
     outcomes = run_arms(source, bases, _arms(extent, bases, source), folder, progress)
     source.drop_training()
     null_units = _null_units(source, bases, plan, folder, progress)
+    jax.clear_caches()  # The code that learns is large, and is done with.
+    trim_heap()
 
     first = bases[seeds[0]]
     excerpts = [sliding_excerpt(first, r, 0.06) for r in thinned(unseen, plan.excerpts)]
@@ -211,15 +217,20 @@ def _null_units(
 def _measure(
     model: FittedModel, held_out: Segments, excerpts: list[Segments], phones: xr.Dataset | None
 ) -> SeedFindings:
-    centres = [centres_of_mass(component_modulation(model, width)) for width in BANDWIDTHS_HZ]
     return SeedFindings(
         model,
         model_summary(model, held_out),
         pitch_units(model),
-        xr.concat(centres, "bandwidth").assign_coords(bandwidth=list(BANDWIDTHS_HZ)),
+        _centres(model),
+        _centres(independent_ripples(model)),
         code_roughness(model, excerpts),
         phones,
     )
+
+
+def _centres(model: FittedModel) -> xr.Dataset:
+    centres = [centres_of_mass(component_modulation(model, width)) for width in BANDWIDTHS_HZ]
+    return xr.concat(centres, "bandwidth").assign_coords(bandwidth=list(BANDWIDTHS_HZ))
 
 
 def _arms(extent: str, bases: dict[int, FittedModel], source: Source) -> list[Arm]:

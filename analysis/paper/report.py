@@ -10,6 +10,7 @@ import xarray as xr
 from ...inference.arguments import check_choice, check_range
 from ...inference.coding.encoding import converged_v
 from ...inference.learning.settings import resolve_settings
+from ...inference.runtime.heap import trim_heap
 from ...inference.runtime.threads import one_blas_thread
 from ...models import FittedModel
 from ...models.outputs import check_writable
@@ -83,7 +84,7 @@ def reproduce(
     findings = find(source, Path(folder) / "fits", extent, model, labelled, tier, progress)
 
     claims = paper_claims(findings)
-    report.about(findings.seeds[0].model)
+    report.about(findings.seeds[0].model, learned_here=model is None)
     report.summary(
         _found(findings, claims),
         "Look first at figure 1, whose last two rows are the pitch units, and then at figure 5, "
@@ -93,6 +94,7 @@ def reproduce(
     report.claims(claims)
     _scope(report, findings, given=model is not None)
     for section in (_components, _pitch, _starts, _positives, _phones, _path, _hear, _learning):
+        trim_heap()
         section(report, findings)
     report.attach("model.nc", findings.seeds[0].model.save)
     return report.write(
@@ -283,14 +285,15 @@ def _positives(report: Report, findings: Findings) -> None:
     report.table(
         ["Measure", "Planted with the effect; or without", "With", "Without"],
         [[*row[:2], f"{row.present:.2f}", f"{row.absent:.2f}"] for row in findings.positives],
-        "Ripples are planted as components over this model's A, with 30% of their energy in noise.",
+        "Ripples are planted as components over this model's A, with 30% of their energy in noise. "
+        "Where the two values are alike, the measure tells little.",
     )
     if gains := perfect_start(outcome_table(findings.outcomes)):
         report.table(
             ["A start at the optimum itself", "Verdict"],
             gains.items(),
             "The converged arm stands for a perfect gist, and meets each rule against the arms of "
-            "the smallest budget. Where it fails too, the measure rewards a collapse of B.",
+            "the smallest budget. Where it fails too, a better start does not show in it.",
         )
 
 
