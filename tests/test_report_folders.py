@@ -119,3 +119,12 @@ def test_reports_written_at_once_leave_one_whole(tmp_path):
     run = found["shared.png"].split()[0]
     assert found.keys() == ALWAYS | {"shared.png", f"own-{run[-1:].decode()}.png"}
     assert all(run in content for name, content in found.items() if name != MANIFEST)
+
+
+def test_a_reports_path_shows_its_findings_in_jupyter_as_text(tmp_path):
+    report = Report("A <title>", tmp_path)
+    report.summary(["a < b"], "Look.")
+    page = report.write({})
+    assert page == tmp_path / "report.html"
+    assert "a &lt; b" in page._repr_html_()
+    assert page.parent._repr_html_() is None

@@ -12,6 +12,7 @@ import xarray as xr
 
 from ...inference import ConvergenceWarning, convergence, sample_posterior
 from ...inference.arguments import check_range
+from ...inference.runtime.heap import trim_heap
 from ...models import FittedModel
 from ...models.families import summarise
 from ...models.outputs import write_netcdf
@@ -68,6 +69,7 @@ def diagnose(
     posterior = sample(model, segments, omit=bulky * (len(segments) > MOST_REPLICATED))
     found, results = report_map(report, model, segments, posterior)
 
+    trim_heap()
     few = quiet_to_loud(segments, DETAILED_SEGMENTS)
     models = {model.layer.name if model.layer else summarise(model.priors.v): model}
     if heavy_tails and not (model.layer or isinstance(model.priors.v, dist.StudentT)):
@@ -83,6 +85,7 @@ def diagnose(
     }
     report.summary(found, "Read the first table by its row for well-determined coefficients.")
     report.attach("posterior.nc", lambda path: write_netcdf(path, posterior))
+    trim_heap()
     return report.write(results)
 
 

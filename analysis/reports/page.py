@@ -21,11 +21,24 @@ from ...models import FittedModel
 from ...models.fitted import fingerprint
 from ...models.netcdf import library_versions, read_model_file
 from ...models.outputs import check_writable, write_bytes
+from ...models.summary import html_summary
 from ...sound import InputError
 from .claims import Claim
 from .folder import PAGE, RESULTS, Save, replace_report
 
 DOTS_PER_INCH = 110
+
+
+class Page(type(Path())):  # type: ignore[misc]
+    """The path of a report, which shows what was found in Jupyter."""
+
+    found: tuple[str, Sequence[str]] | None = None
+
+    def _repr_html_(self) -> str | None:
+        if self.found is None:  # A path that was derived from it.
+            return None
+        lines = {f"{number}.": line for number, line in enumerate(self.found[1], 1)}
+        return html_summary(self.found[0], lines | {"Report": str(self)})
 
 
 class Report:
@@ -35,7 +48,7 @@ class Report:
     """
 
     def __init__(self, title: str, folder: str | os.PathLike) -> None:
-        self.title, self.path = title, Path(folder) / PAGE
+        self.title, self.path = title, Page(folder, PAGE)
         self._blocks: list[dict[str, Any]] = []
         self._files: dict[str, bytes] = {}
         self._attached: dict[str, Save] = {}
@@ -57,6 +70,7 @@ class Report:
 
     def summary(self, found: Sequence[str], look_at: str) -> None:
         """Open the page with what was found, in a few lines, and where to look."""
+        self.path.found = self.title, found
         self._blocks.insert(0, {"kind": "summary", "lines": found, "text": look_at})
 
     def heading(self, text: str) -> None:
