@@ -131,6 +131,7 @@ def known(made_up):
 FROM_SCRATCH = {"complete": True, "whiten": False, "n_density": 5, "progress": False}
 
 
+@pytest.mark.slow
 def test_known_weights_are_recovered_from_scratch(known, as_segments):
     model = fit(as_segments(draw(known, 20_000)), **FROM_SCRATCH)
     assert matched_cosines(model.A, known.A).min() > 0.99

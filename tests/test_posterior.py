@@ -358,7 +358,7 @@ def test_codes_and_posteriors_line_up_or_fail(small, speech, posterior, sentence
     np.testing.assert_array_equal(mean.phone, speech.phone)
     assert posterior["posterior"].attrs["model_digest"] == small.digest
     with pytest.raises(InputError, match="no segment in common"):
-        mean - encode(small, small.segments(sentence)[:3]).v
+        mean - encode(small, small.segments(sentence)[300:303]).v
 
 
 def test_a_posterior_too_large_for_memory_is_refused(pretrained, sentence):

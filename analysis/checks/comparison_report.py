@@ -30,7 +30,7 @@ class Comparison(xr.Dataset):
 
     def _repr_html_(self) -> str:
         is_whole = {*COLUMNS, "difference", "resolved", "segment_bits"} <= set(self.data_vars)
-        if not (is_whole and self.resolved.ndim == 2 and self.model[0] in self.other):
+        if not (is_whole and self.resolved.ndim == 2 and self.model.values[0] in self.other.values):
             return super()._repr_html_()
         best = self.model.values[0]
         facts = {str(name): _standing(self.sel(model=name), best) for name in self.model.values}

@@ -16,6 +16,8 @@ CHAINS = {True: 32, False: 3}
 """By whether the code is complete."""
 AIMED_VARIANCE = {True: 1.0, False: 0.0}
 """Of the log weights. An overcomplete code never gets it low enough to stop early."""
+NEGLIGIBLE = 3.0
+"""In nats, beyond the mirror image of the largest log weight."""
 
 
 def log_marginal_likelihood(
@@ -50,7 +52,7 @@ def log_marginal_likelihood(
     segments, progress = model.segments(audio), progress and not model.complete
     log_weights = annealing.log_weights(model.joint, segments.x, effort, seed, progress=progress)
     jacobian = np.linalg.slogdet(model.front_end.whitening.astype(np.float64))[1]
-    chains, variance = log_weights.shape[1], log_weights.var(axis=1, ddof=1)
+    chains, variance = log_weights.shape[1], _variance(log_weights)
     # As for log-normal weights. Their mean is never worse than one of them.
     squared_error = np.minimum(np.expm1(np.minimum(variance, 50)) / chains, variance)
     found = {
@@ -62,3 +64,9 @@ def log_marginal_likelihood(
     scores = {name: ("segment", nats, {"units": "nat"}) for name, nats in found.items()}
     tails = {"pareto_k": ("segment", [*map(pareto_k, log_weights)])}
     return labelled(xr.Dataset(scores | tails), segments, model)
+
+
+def _variance(log_weights: np.ndarray) -> np.ndarray:
+    """A chain far under the rest only counts as no weight, so how far under is beside the point."""
+    mirrored = 2 * np.median(log_weights, axis=1) - log_weights.max(axis=1)
+    return np.maximum(log_weights, mirrored[:, None] - NEGLIGIBLE).var(axis=1, ddof=1)

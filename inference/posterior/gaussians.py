@@ -24,6 +24,8 @@ LogDensity: TypeAlias = Callable[[Array], Array]
 LEAST_PAIRS = 128
 LARGEST_CHANGE = 1.5
 """Of the precision in one step, as a share of itself. Beyond 2, a wrong sign would narrow it."""
+LARGEST_MOVE = 2.0
+"""Of the mean, in deviations. A straight tail, such as the Laplace's, sets no limit of its own."""
 PRIOR_STEPS = 40
 """Enough to go from a unit Gaussian to one a million times narrower or wider."""
 SEARCH_STEPS = 10
@@ -89,7 +91,9 @@ def fit(log_density: LogDensity, first: Gaussian, steps: int) -> Gaussian:
         change = rate * (curvature - identity)
         narrowing = inverse_root(identity + change + change @ change / 2)
         axes = narrowing @ old.axes
-        new = Gaussian(old.mean + rate * narrowing @ gradient @ axes, axes)
+        move = rate * narrowing @ gradient
+        move /= jnp.maximum(jnp.abs(move).max(initial=0) / LARGEST_MOVE, 1)
+        new = Gaussian(old.mean + move @ axes, axes)
         finite = jnp.isfinite(new.mean).all()  # The cloud's rim may overflow.
         return Gaussian(
             jnp.where(finite, new.mean, old.mean), jnp.where(finite, new.axes, old.axes / 2)

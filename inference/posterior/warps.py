@@ -61,6 +61,8 @@ class Warp(NamedTuple):
 def fit_warp(joint: Joint, prior: Gaussian) -> Warp:
     """From the prior's profile along each axis through its peak. `prior` is from `fit_prior`."""
     size, widths = joint.n_density, jnp.diag(prior.precision)[:, None] ** -0.5
+    if not size:
+        return Warp(prior.mean, jnp.zeros((3, 0, len(KNOTS))))
 
     def profile(centre: Array, offsets: Array) -> Array:
         moves = (jnp.eye(size)[:, None] * offsets[..., None]).reshape(offsets.size, size)
