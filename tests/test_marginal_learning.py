@@ -186,9 +186,9 @@ def test_a_linear_model_is_one_of_the_family(small_complete, sentence):
 
 def test_what_is_new_is_learned_even_if_A_and_B_would_overfit(small_complete, small_corpus):
     train, held_out = small_corpus
-    start = small_complete.with_priors(u=dist.Normal(0, 3))
+    start = replace(small_complete, offset=small_complete.offset + np.float32([0.2, -0.2] * 16))
     model = fit(train[::100], held_out=held_out, start=start, progress=False)
-    assert np.diff(model.history.marginal_likelihood[[0, -1]]) < -5
+    assert np.diff(model.history.marginal_likelihood[[0, -1]]) < -0.3
     np.testing.assert_allclose(model.A, start.A, atol=1e-4)
 
 

@@ -4,8 +4,8 @@ A round's result is the mean of its steps. It is kept only if held-out sound is 
 than under all before, the start included. Nothing depends on how many rounds are allowed, so a
 longer fit is never worse.
 
-A start's A and B are held until all else has settled. A few speakers are too few to relearn them
-from, and their loss would otherwise hide what the rest gains.
+A few speakers are too few to relearn a start's A and B from, and that loss hides what the rest
+gains. So if the last round is worse than the best, learning begins again with those two held.
 """
 
 import logging
@@ -37,8 +37,6 @@ LEAST_GAIN = 4e-4
 """In nats a sample. A round that gains less cuts the rate."""
 RATE_CUT = 0.4
 MOST_CUTS = 3
-HOLDING = -1
-"""In the place of the count of cuts, while A and B are held."""
 DIVERGENT_LOSS = 0.05
 """In nats a sample. After a round that ends so far under the best, learning goes back to that."""
 UNBEATEN = np.finfo(float).max
@@ -66,8 +64,8 @@ def learn_by_marginal_likelihood(
     kind = CompleteSteps if model.complete else OvercompleteSteps
     steps = kind(model.joint, free, with_floor(corpus.train).x)
     held_out = with_floor(thinned(corpus.held_out, steps.held_out_segments)).x
-    holds = from_start and (free.A or "B" in free.params)
-    phase = MarginalLearning(steps, held_out, settings.marginal_steps, HOLDING if holds else 0)
+    may_hold = from_start and (free.A or "B" in free.params)
+    phase = MarginalLearning(steps, held_out, settings.marginal_steps, may_hold)
     end = trainer.run("marginal_likelihood", "−log p(x)", phase, steps.round_steps, phase.is_done)
     first, last = trainer.history["marginal_likelihood"].values[[0, -1]]
     if last == first:
@@ -88,29 +86,28 @@ class MarginalLearning:
     code: CompleteSteps | OvercompleteSteps
     held_out: np.ndarray
     steps: int
-    first_cuts: int = 0
+    may_hold: bool = False
 
     def begin(self) -> Progress:
-        return self._from(self.code.joint, self._loss(self.code.joint), self.first_cuts)
+        return self._from(self.code.joint, self._loss(self.code.joint), 0, released=1)
 
     def advance(
         self, state: Progress, first: int, count: int, rng: np.random.Generator
     ) -> Progress:
-        holding, size = state.cuts == HOLDING, self.held_out.shape[1]
-        learner = state.learner._replace(released=np.float32(not holding))
-        rate = RATE_CUT ** max(int(state.cuts), 0)
-        learner, memory, mean = self.code.advance(learner, state.memory, rate, count, rng)
+        rate, size = RATE_CUT ** int(state.cuts), self.held_out.shape[1]
+        learner, memory, mean = self.code.advance(state.learner, state.memory, rate, count, rng)
         joint = jax.device_get(_settled(self.code.joint, self.code.free, mean))
         finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((learner, memory, joint)))
-        loss = self._loss(joint) if finite else np.nan
-        if not loss < state.best_loss + DIVERGENT_LOSS * size:
-            return self._from(state.best, state.best_loss, state.cuts + 1)
-        stalled = state.last_loss - loss < LEAST_GAIN * size
-        best = joint if loss < state.best_loss else state.best
-        last = UNBEATEN if holding and stalled else loss
-        return Progress(
-            learner, memory, best, min(loss, state.best_loss), last, state.cuts + stalled
-        )
+        loss = self._loss(joint) if finite else np.inf
+        diverged = not loss < state.best_loss + DIVERGENT_LOSS * size
+        cuts = state.cuts + (diverged or state.last_loss - loss < LEAST_GAIN * size)
+        best, best_loss = (joint, loss) if loss < state.best_loss else (state.best, state.best_loss)
+        released, overfit = state.learner.released, not loss < best_loss + LEAST_GAIN * size
+        if cuts >= MOST_CUTS and overfit and released and self.may_hold:
+            return self._from(self.code.joint, best_loss, 0, released=0)._replace(best=best)
+        if diverged:
+            return self._from(best, best_loss, cuts, released)
+        return Progress(learner, memory, best, best_loss, loss, cuts)
 
     def score(self, state: Progress) -> float:
         return float(state.best_loss)
@@ -118,9 +115,10 @@ class MarginalLearning:
     def is_done(self, state: Progress) -> bool:
         return bool(state.cuts >= MOST_CUTS)
 
-    def _from(self, joint: Joint, loss: float, cuts: int) -> Progress:
+    def _from(self, joint: Joint, loss: float, cuts: int, released: float) -> Progress:
+        learner = _begin(joint, self.code.free)._replace(released=np.float32(released))
         memory = replace(self.code, joint=joint).begin()
-        return Progress(_begin(joint, self.code.free), memory, joint, loss, UNBEATEN, cuts)
+        return Progress(learner, memory, joint, loss, UNBEATEN, cuts)
 
     def _loss(self, joint: Joint) -> float:
         return -float(self.code.log_evidence(joint, self.held_out).mean(dtype=float))
