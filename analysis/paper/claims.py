@@ -199,7 +199,7 @@ def residue_claim(
     nulls: dict[str, list[xr.Dataset]],
     by_decay: dict[float, list[dict[str, float]]],
 ) -> Claim:
-    groups = [list(map(count_kinds, units)), *by_decay.values()]
+    groups: list[list] = [list(map(count_kinds, units)), *by_decay.values()]
     counts = np.array([[own["residue"] for own in group] for group in groups])
     most = max((int(u.residue.sum()) for group in nulls.values() for u in group), default=0)
     expected, p = agreement_by_chance(units)
