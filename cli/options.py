@@ -17,7 +17,7 @@ PRIOR_FORMS = "laplace, gaussian, student-t:DF or generalized-gaussian:Q, then :
 AudioPaths = Annotated[list[Path], Argument(metavar="AUDIO...", help="Sound files or folders.")]
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
 Model = Annotated[
-    str, Option(metavar="MODEL.nc", help="A model file, or paper, calibrated or complete.")
+    str, Option(metavar="MODEL.nc", help="A model file, or paper, studio, calibrated or complete.")
 ]
 Seed = Annotated[int, Option(min=0, help="Fixes every random choice.")]
 Channel = Annotated[int | None, Option(help="The channel to read, from 0.  [default: their mix]")]

@@ -1,6 +1,6 @@
 """Files and arrays to whitened segments, and back to sound."""
 
-from .corpora import fetch_librispeech, sample_folder
+from .corpora import fetch_librispeech, fetch_voicebank, sample_folder
 from .errors import InputError
 from .frontend import FrontEnd
 from .labels import Labels, read_labels
@@ -19,6 +19,7 @@ __all__ = [
     "Segments",
     "Speakers",
     "fetch_librispeech",
+    "fetch_voicebank",
     "read_labels",
     "resynthesise",
     "sample_folder",

@@ -11,7 +11,7 @@ from .errors import InputError
 from .layouts import without_suffixes
 from .recordings import Recording
 from .resynthesis import Utterance
-from .speakers import _rows
+from .text import table_rows
 
 SUFFIX = ".f0.csv"
 VOICE_HZ = (20.0, 2000.0)
@@ -38,7 +38,7 @@ def with_references(recordings: Sequence[Recording]) -> list[Utterance]:
 
 def read_f0(path: Path, duration: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
     """Times in seconds, and f0 in Hz: NaN where unvoiced, in pauses and beyond the rows."""
-    rows, columns = _rows(path), [0, 1]
+    rows, columns = table_rows(path), [0, 1]
     if rows and not re.fullmatch(r"[-+\d.,eE]+", rows[0][0]):
         header, *rows = rows
         named = [[i for i, cell in enumerate(header) if p.match(cell)] for p in _HEADINGS]

@@ -1,7 +1,5 @@
 """Let the user say who spoke, by a pattern or a table."""
 
-import csv
-import io
 import os
 import re
 import unicodedata
@@ -12,7 +10,7 @@ from typing import Any, TypeAlias
 
 from .errors import InputError
 from .layouts import without_suffixes
-from .text import check_readable, decoded, read_bytes
+from .text import check_readable, table_rows
 
 Speakers: TypeAlias = str | os.PathLike | re.Pattern[str] | Mapping[Any, Any]
 """A regular expression on each file's path, a CSV table of files and speakers, or a mapping."""
@@ -127,7 +125,7 @@ def _from_pairs(
 
 def _table_pairs(table: Path, paths: list[Path], names: list[str]) -> list[tuple[str, str]]:
     """The column that names the most files, beside the speakers' column."""
-    rows = _rows(table)
+    rows = table_rows(table)
     width = max(map(len, rows), default=0)
     columns = [[row[i] if i < len(row) else "" for row in rows] for i in range(width)]
     # A title fills one cell of its row, and a column of notes may be nearly empty.
@@ -158,23 +156,3 @@ def _table_pairs(table: Path, paths: list[Path], names: list[str]) -> list[tuple
     return list(zip(columns[file], columns[speaker], strict=True))[
         headings[0][0] + 1 if headings else 0 :
     ]
-
-
-def _rows(table: Path) -> list[list[str]]:
-    text = decoded(read_bytes(table))
-    if "\0" in text:
-        raise InputError(f"{table}: is not a table in text; save it as CSV, in UTF-8")
-    # `csv.Sniffer` is misled by a title above the table. Spaces serve Kaldi's utt2spk.
-    lines = list(filter(str.strip, text.splitlines()))
-    counts = {sign: sum(sign in line for line in lines) for sign in "\t;,|"}
-    delimiter = (
-        max(counts, key=counts.__getitem__) if 2 * max(counts.values()) >= len(lines) else " "
-    )
-    try:
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        rows = [[cell.strip() for cell in row] for row in reader]
-    except csv.Error as error:
-        raise InputError(f"{table}: is not a table ({error})") from error
-    return list(filter(any, rows))

@@ -69,7 +69,6 @@ def diagnose(
     posterior = sample(model, segments, omit=bulky * (len(segments) > MOST_REPLICATED))
     found, results = report_map(report, model, segments, posterior)
 
-    trim_heap()
     few = quiet_to_loud(segments, DETAILED_SEGMENTS)
     models = {model.layer.name if model.layer else summarise(model.priors.v): model}
     if heavy_tails and not (model.layer or isinstance(model.priors.v, dist.StudentT)):

@@ -17,6 +17,7 @@ from ..coding.starts import initial_v, prior_on_v
 from ..latents import dimensions
 from ..runtime.batches import in_batches
 from ..runtime.compilation import compiled
+from ..runtime.heap import trim_heap
 from . import gibbs
 from .blocks import SAMPLERS, block_size, by_chains, by_variation, stream
 from .coordinates import Target, Targets, target_finder
@@ -103,6 +104,7 @@ def sample_posterior(
     rows = segments.x, locations, starts.swapaxes(0, 1), np.arange(1, len(segments) + 1)
     size = block_size(method, chains * draws)
     groups, checks = in_batches(sample, *rows, size=size, progress=method if progress else None)
+    trim_heap()
     warn_of_shortfalls(checks)
     attrs = {"method": method, "priors": (joint.priors if gist_prior else model.priors).to_json()}
     return _data_tree(groups, segments, attrs | {"model_digest": model.digest})
