@@ -70,10 +70,7 @@ class DensityFeatures(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Load the model, and check the options and the form of X."""
         self._pools()
-        if isinstance(self.model, FittedModel):
-            model = self.model
-        else:
-            model = load_named(self.model)
+        model = self.model if isinstance(self.model, FittedModel) else load_named(self.model)
         if not model.n_density:
             raise InputError("the model has no density components, so it has no v")
         for name in ("n_features_in_", "feature_names_in_"):

@@ -1,9 +1,9 @@
 """Learn each variant of the complete model afresh, and its rivals, and rank them on new speakers.
 
-    python benchmarks/findings.py out data/speech data/dry
+    python benchmarks/findings.py data/speech out
 
-Each corpus is a folder with `train` and `test` in it. What is already in `out` is not learned
-again, so a stopped run goes on. It takes about two hours of one core.
+The corpus is a folder with `train` and `test` in it. What is already in `out` is not learned
+again, so a stopped run goes on. It takes about an hour of one core.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpyro.distributions as dist
 from best_layer import sines
 from common import table
 from five_layers import LAYERS
-from rivals import GaussianMixture, StudentMixture, learn_flow, tuned_mixture
+from rivals import learn_flow, tuned_mixture
 
 from denscomp.analysis import compare, plot_comparison
 from denscomp.inference.floor import with_floor
@@ -32,12 +32,10 @@ from denscomp.sound import Segments
 RIVALS_TIME = 10
 """The flow's processor time, over that of our median fit."""
 RIVALS = {
-    "mixture of Student-t's": lambda corpus, _: tuned_mixture(corpus, StudentMixture),
-    "mixture of Gaussians": lambda corpus, _: tuned_mixture(corpus, GaussianMixture),
+    "mixture of Student-t's": lambda corpus, _: tuned_mixture(corpus),
     "normalising flow": learn_flow,
 }
 TEST_SEGMENTS = 2000
-SEEDS = (0, 1, 2)
 CONTROL = "the paper's layer"
 VARIANTS: dict[str, dict] = {
     CONTROL: {},
@@ -74,13 +72,13 @@ def learn(corpus: Corpus, seed: int, priors=Priors(), density=None, **given) -> 
     return replace(model, history=trainer.history, provenance=seconds)
 
 
-def variants(corpus: Corpus, folder: Path) -> dict[str, list[FittedModel]]:
+def variants(corpus: Corpus, folder: Path, seeds: int) -> dict[str, list[FittedModel]]:
     def kept(name: str, seed: int) -> FittedModel:
         if not (path := folder / f"{name} {seed}.nc").exists():
             learn(corpus, seed, **VARIANTS[name]).save(path)
         return load(path, density=VARIANTS[name].get("density"))
 
-    return {name: [kept(name, seed) for seed in SEEDS] for name in VARIANTS}
+    return {name: [kept(name, seed) for seed in range(seeds)] for name in VARIANTS}
 
 
 @dataclass(frozen=True)
@@ -115,14 +113,14 @@ def read(folder: Path) -> tuple[Corpus, Segments]:
     return corpus, test[~test.silent]
 
 
-def study(source: Path, folder: Path) -> dict[str, list[str]]:
+def study(source: Path, folder: Path, seeds: int, with_rivals: bool) -> dict[str, list[str]]:
     """Each model's cells in the table."""
     folder.mkdir(parents=True, exist_ok=True)
     corpus, test = read(source)
-    fits = variants(corpus, folder)
+    fits = variants(corpus, folder, seeds)
     seconds = {name: np.mean([m.provenance["seconds"] for m in own]) for name, own in fits.items()}
     budget = RIVALS_TIME * np.median(list(seconds.values()))
-    others = {name: rival(name, corpus, test, folder, budget) for name in RIVALS}
+    others = {name: rival(name, corpus, test, folder, budget) for name in RIVALS if with_rivals}
     ranking = compare(fits, test, baselines=others)
     ranking.to_netcdf(folder / "comparison.nc", engine="h5netcdf")
     plot_comparison(ranking).savefig(folder / "comparison.png", dpi=90)
@@ -145,14 +143,14 @@ def study(source: Path, folder: Path) -> dict[str, list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("corpora", type=Path, nargs="+")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rivals", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
-    studies = {source.name: study(source, options.out / source.name) for source in options.corpora}
-    header = [title for name in studies for title in (f"Bits, {name}", "Lead", "Seconds")]
-    names = next(iter(studies.values()))
-    rows = ([name, *(cell for own in studies.values() for cell in own[name])] for name in names)
-    table(["Model", *header], rows)
+    found = study(options.corpus, options.out, options.seeds, options.rivals)
+    header = ["Model", "Bits a sample", "Over the paper's layer", "Processor seconds"]
+    table(header, ([name, *cells] for name, cells in found.items()))
 
 
 if __name__ == "__main__":

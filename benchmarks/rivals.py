@@ -38,15 +38,15 @@ class StudentMixture(GaussianMixture):
         return constant - (DF + size) / 2 * np.log1p(distances / DF), 1 / (DF + distances)
 
 
-def tuned_mixture(corpus: Corpus, family: type[GaussianMixture]) -> GaussianMixture:
+def tuned_mixture(corpus: Corpus) -> GaussianMixture:
     """Double the size while held-out sound gains, or else halve it. EM runs to its plateau."""
     found: dict[int, tuple[float, GaussianMixture]] = {}
     sizes = {FIRST_SIZE // 2, FIRST_SIZE}
     while sizes:
         for size in sizes:
-            mixture = fit_mixture(corpus, size, family=family)
+            mixture = fit_mixture(corpus, size, family=StudentMixture)
             found[size] = mixture.log_likelihood(corpus.held_out).mean(), mixture
-            print(f"{family.__name__} of {size}: {found[size][0]:.2f} nats", flush=True)
+            print(f"mixture of {size}: {found[size][0]:.2f} nats", flush=True)
         best = max(found, key=lambda size: found[size][0])
         sizes = {max(best // 2, 1), 2 * best} - set(found)
     return found[best][1]

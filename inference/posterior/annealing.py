@@ -26,14 +26,14 @@ class Moves(NamedTuple):
     first_step: float
     largest_step: float
     acceptance: float
+    gain: float  # By which the step size follows the acceptance.
     persistence: float
 
 
-MOVES = {True: Moves(3, 0.45, 0.5, 0.7, 0.0), False: Moves(4, 0.2, 0.25, 0.8, 0.8)}
+MOVES = {True: Moves(3, 0.45, 0.5, 0.7, 0.25, 0.0), False: Moves(4, 0.12, 0.25, 0.8, 0.1, 0.8)}
 """By whether the code is complete. Tuned on speech. The cusps of an overcomplete u force short
 steps, and momentum that lasts lets them add up to long paths."""
 BATCH = {True: 32, False: 1}
-ADAPTATION_GAIN = 0.25
 PILOT_DRAWS = 64
 LAG = 2
 """The variance of the log weights is about this times the pilot's, over the temperatures."""
@@ -124,7 +124,7 @@ def _anneal(
             beta=1 - index / temperatures if reverse else index / temperatures,
             carried=(moves.persistence, momentum),
         )
-        size *= jnp.exp(ADAPTATION_GAIN * (move.chance[0] - moves.acceptance))
+        size *= jnp.exp(moves.gain * (move.chance[0] - moves.acceptance))
         total += move.point.excess - middle
         return move.point, move.momentum, jnp.minimum(size, moves.largest_step), total
 

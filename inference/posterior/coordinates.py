@@ -22,9 +22,6 @@ from .gaussians import Gaussian, fit_prior, inverse_root
 from .sites import width
 from .warps import Warp, fit_warp
 
-ITERATIONS = 5
-"""Of expectation propagation. Sampling and annealing make up for what more would gain."""
-
 
 class Target(NamedTuple):
     """One segment's posterior, as a density over `position`.
@@ -188,7 +185,7 @@ def _overcomplete_targets(joint: Joint, prior: Gaussian, x: Array, v_locations: 
 
 
 def _overcomplete_target(joint: Joint, prior: Gaussian, x: Array) -> Target:
-    state, moments, curvature = propagation.solve(joint, prior, propagation.Segment(x), ITERATIONS)
+    state, moments, curvature = propagation.solve(joint, prior, propagation.Segment(x))
     A, J, v_axes, scale = joint.A, curvature.jacobian, curvature.posterior.axes, moments.scale
 
     from_data = A.T @ jnp.linalg.solve(moments.noise_covariance, A)
