@@ -38,7 +38,7 @@ digests: $(VENV)/.installed
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/peers.py $(TRAIN) $(TEST)
 
-# `paper` and `calibrated` keep their weights, which results cite. The docs say how they were made.
+# The shipped models keep their weights, which results cite by digest. This learns `complete` anew.
 pretrained: $(VENV)/.installed
 	$(BIN)/denscomp fit $(TRAIN) --complete -o build/complete.nc
 	$(BIN)/denscomp fit $(TRAIN) --start build/complete.nc -o models/pretrained/complete.nc
