@@ -73,7 +73,7 @@ def main() -> None:
         many = quiet_to_loud(pool, 16)
         rows = [
             (name, model.with_priors(**priors), many if model.complete else many[[1, 5, 10, 14]])
-            for model in (complete, paper)
+            for model in (paper, complete)
             for name, priors in PRIORS.items()
             if not (model.complete and "noise" in priors)
         ]

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ def diagnose(
     pool = pool[~pool.silent]
     segments = quiet_to_loud(pool, n_segments)
     options: dict[str, Any] = {"draws": draws, "seed": seed, "progress": progress}
-    sample = partial(sample_posterior, init=CHAIN_STARTS, **options)
+    sample: Callable[..., xr.DataTree] = partial(sample_posterior, init=CHAIN_STARTS, **options)
     bulky = ["posterior_predictive", "prior"] + ["u"] * model.complete
     posterior = sample(model, segments, omit=bulky * (len(segments) > MOST_REPLICATED))
     found, results = report_map(report, model, segments, posterior)

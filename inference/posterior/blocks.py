@@ -70,7 +70,7 @@ def by_chains(
         pending &= ~(ess >= AIMED_ESS_SHARE * v.shape[1] * draws)
         if thin or schedule.thin >= MOST_THINNING or not pending.any():
             divergent = found[1]["diverging"].mean(axis=(1, 2))
-            return *found, {"ess": ess, "r_hat": r_hat, "divergent": divergent}
+            return found[0], found[1], {"ess": ess, "r_hat": r_hat, "divergent": divergent}
         schedule = Schedule(0, 2 * schedule.thin, draws - draws // 2)
         last = jax.tree.map(lambda values: values[:, :, -1], (found[0], found[1]["step_size"]))
         found = _doubled(found, jax.device_get(run(schedule, *last)), pending)

@@ -5,6 +5,7 @@ Hamiltonian moves, which follow the one model and take any layer. If v's prior i
 too, its variances set the scale of each move, which carries a chain through cusps and heavy tails.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -49,7 +50,7 @@ def run_gibbs(
         keys = jax.random.split(jax.random.fold_in(start.key, index), 5)
         form = target.centred_by(FIRST_CENTRING ** schedule.left(4 * index))
         z = _draw_u(target, grids, whitened, u, v, keys[0]) / form.unit(v)
-        step, log_prior, misfit = _prior_on_v(target, grids, precision, axes, v, keys[1])
+        v, step, log_prior, misfit = _prior_on_v(form, grids, precision, axes, z, v, keys[1])
 
         def log_density(shift: Array) -> Array:
             moved = v + step(shift)
@@ -74,19 +75,32 @@ def run_gibbs(
 
 
 def _prior_on_v(
-    target: Target, grids: dict, precision: Array, axes: Array, v: Array, key: Array
+    target: Target, grids: dict, precision: Array, axes: Array, z: Array, v: Array, key: Array
 ) -> tuple:
-    """Three functions: from standard coordinates to a step in v, its log prior, and the misfit."""
+    """v, and three functions: from standard coordinates to a step, its log prior, its misfit."""
     if "v" not in grids:
-        return lambda shift: shift @ axes, lambda _: None, lambda v: jnp.zeros(len(v))
+        return v, lambda shift: shift @ axes, lambda _: None, lambda v: jnp.zeros(len(v))
     prior, centre = target.joint.priors.v, target.joint.v_location
-    variance = draw_variance(prior, grids["v"], v - centre, key)
+    keys = jax.random.split(key, 3)
+    variance = draw_variance(prior, grids["v"], v - centre, keys[2])
+    given, misfit = (
+        dist.Normal(centre, jnp.sqrt(variance), validate_args=False),
+        partial(log_misfit, prior, grids["v"]),
+    )
+    if type(prior) not in (dist.Laplace, dist.Normal):
+        # Under the noise the data set no limit to a heavy tail, which short steps would only creep
+        # along. So the widest latent is offered a fresh size, from its prior.
+        fresh = centre + jnp.sign(v - centre) * jnp.abs(given.sample(keys[0]) - centre)
+        fresh = jnp.where(variance == variance.max(axis=1, keepdims=True), fresh, v)
+        new, old = (target.log_joint(z, at, misfit(at - centre)) for at in (fresh, v))
+        v = _metropolis(fresh, v, new - old, keys[1])
     of_data = precision - target.prior_precision
     own_axes = jax.lax.map(lambda row: inverse_root(of_data + jnp.diag(1 / row)), variance)
     return (
+        v,
         lambda shift: (shift[:, :, None] * own_axes).sum(axis=1),
-        lambda v: dist.Normal(centre, jnp.sqrt(variance), validate_args=False).log_prob(v).sum(1),
-        lambda v: log_misfit(prior, grids["v"], v - centre),
+        lambda v: given.log_prob(v).sum(axis=1),
+        lambda v: misfit(v - centre),
     )
 
 
