@@ -23,10 +23,7 @@ from .mixtures import Grid, draw_variance, log_misfit, mixing_grids
 
 LEAPFROGS = {True: 5, False: 32}
 """By whether v's prior is taken as a mixture, which leaves its density smooth."""
-LARGEST_STEP = {
-    True: 0.5,
-    False: 0.3,
-}
+LARGEST_STEP = {True: 0.5, False: 0.3}
 """By the same. A larger one sticks where a heavy tail on v meets the data."""
 FIRST_CENTRING = 1e6
 """Warm-up begins centred. Otherwise a scale that starts far too small could only creep up."""
@@ -83,10 +80,8 @@ def _prior_on_v(
     prior, centre = target.joint.priors.v, target.joint.v_location
     keys = jax.random.split(key, 3)
     variance = draw_variance(prior, grids["v"], v - centre, keys[2])
-    given, misfit = (
-        dist.Normal(centre, jnp.sqrt(variance), validate_args=False),
-        partial(log_misfit, prior, grids["v"]),
-    )
+    given = dist.Normal(centre, jnp.sqrt(variance), validate_args=False)
+    misfit = partial(log_misfit, prior, grids["v"])
     if type(prior) not in (dist.Laplace, dist.Normal):
         # Under the noise the data set no limit to a heavy tail, which short steps would only creep
         # along. So the widest latent is offered a fresh size, from its prior.

@@ -57,7 +57,7 @@ def sample_posterior(
         chains: The Markov chains.
         draws: The draws that each chain keeps.
         warmup: The transitions in which each chain finds the posterior and its step size. By
-            default 400 of Gibbs, or 150 of the others.
+            default 400 of Gibbs, 200 of HMC, or 150 of NUTS.
         thin: The transitions for each kept draw. By default it doubles, up to 32, until a
             segment's least ESS is 15% of its draws.
         init: The start of v, as for `initial_values`; a start for each chain; or values, of shape
