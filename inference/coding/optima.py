@@ -19,9 +19,7 @@ from .tuned import Method
 # Steps between checks. They lengthen, since few segments are left by then.
 _ADMM_ROUNDS = [14 * 2**doubling for doubling in range(10)]
 _ADAM_ROUNDS = [64 * 2**doubling for doubling in range(8)]
-# Adam's first steps, in units of v and of each u's scale. They are tuned on speech.
-_V_RATE = 0.4
-_U_RATE = 0.2
+_ADAM_OF_V = autodelta.Adam(0.4, 0.5, 0.6)  # Tuned on speech. A short memory settles into a cusp.
 # Stop short of the tolerance, to leave room for the rounding of the gap itself.
 _CERTIFIED = 0.9 * TOLERANCE
 _ESTIMATED = 0.5 * TOLERANCE
@@ -73,7 +71,7 @@ def approximate_v(
         return start
     if by_admm:
         return tuned.improve_v(joint, tuned.prepare_v(joint), steps[0], (x, 0.0), start)[0]
-    return autodelta.optimise(density_stage(joint, x), start, steps[1], _V_RATE)
+    return autodelta.optimise(density_stage(joint, x), start, steps[1], _ADAM_OF_V)
 
 
 @compiled("by_admm", "steps")
@@ -83,8 +81,8 @@ def approximate_u(joint: Joint, by_admm: bool, steps: tuple[int, int], x: Array,
         problem = tuned.prepare_u(joint)
         posed = admm_sparse.pose(problem, x, tuned.lasso_scale(joint, v))
         return admm_sparse.iterate(problem, posed, steps[0])
-    rate = _U_RATE * joint.scale(v)
-    return autodelta.optimise(sparse_stage(joint, x, v), first_u(joint, x, v), steps[1], rate)
+    adam = _adam_of_u(joint, v)
+    return autodelta.optimise(sparse_stage(joint, x, v), first_u(joint, x, v), steps[1], adam)
 
 
 @compiled()
@@ -138,10 +136,14 @@ def _by_adam(improve: Function, data: tuple, start: np.ndarray, rounds: list[int
 @compiled()
 def _adam_v(joint: Joint, steps: ArrayLike, data: tuple, v: Array) -> tuple:
     x, location = data
-    return autodelta.improve(density_stage(joint.located(location), x), v, steps, _V_RATE)
+    return autodelta.improve(density_stage(joint.located(location), x), v, steps, _ADAM_OF_V)
 
 
 @compiled()
 def _adam_u(joint: Joint, steps: ArrayLike, data: tuple, u: Array) -> tuple:
     x, v = data
-    return autodelta.improve(sparse_stage(joint, x, v), u, steps, _U_RATE * joint.scale(v))
+    return autodelta.improve(sparse_stage(joint, x, v), u, steps, _adam_of_u(joint, v))
+
+
+def _adam_of_u(joint: Joint, v: Array) -> autodelta.Adam:
+    return autodelta.Adam(0.2 * joint.scale(v), 0.8, 0.9)

@@ -2,8 +2,9 @@
 
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
+_this_thread = threading.local()
 
 
 @contextmanager
@@ -35,11 +37,14 @@ def one_blas_thread() -> Iterator[None]:
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     """Map over threads: small products run faster side by side than split between cores."""
     with one_blas_thread():
-        pool = ThreadPoolExecutor(_cores() + 1)  # The extra one works while another waits on XLA.
+        pool = _pool(getattr(_this_thread, "depth", 0))
+        coming = deque(pool.submit(function, item) for item in items)
         try:
-            yield from pool.map(function, items)
+            while coming:
+                yield coming[0].result()
+                coming.popleft()
         finally:
-            pool.shutdown(cancel_futures=True)
+            wait([future for future in coming if not future.cancel()])
 
 
 def ahead(items: Iterable[Any]) -> Generator[Any, None, None]:
@@ -60,5 +65,10 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @functools.cache
-def _cores() -> int:
-    return joblib.cpu_count()
+def _pool(depth: int) -> ThreadPoolExecutor:
+    """It lasts, since each new thread would leave freed memory with an allocator of its own.
+
+    Each depth of nesting has one, so that no thread waits for work that is queued behind it.
+    """
+    workers = joblib.cpu_count() + 1  # The extra one works while another waits on XLA.
+    return ThreadPoolExecutor(workers, "denscomp", setattr, (_this_thread, "depth", depth + 1))

@@ -15,10 +15,11 @@ from jaxtyping import Array, ArrayLike
 from .shrinkage import shrink
 
 PENALTY = 1.0  # The mean curvature in Bv at the optimum.
-# These two are tuned on speech, so that 14 steps prove the gap.
+# These three are tuned on speech, so that 14 steps prove the gap.
 CODE_PENALTY_SHARE = 0.35
 RELAXATION = 1.6
-LEAST_CODE_PENALTY = 0.01  # Keeps a dead column solvable.
+LEAST_CURVATURE = 1.5  # In units of 1/μ². The prior decides the v of a weak column.
+LEAST_CODE_PENALTY = 0.01  # Keeps a dead column solvable under a wide prior.
 
 
 class Problem(NamedTuple):
@@ -38,7 +39,8 @@ def objective(B: Array, mu: Array, target: Array, v: Array) -> Array:
 
 def prepare(B: Array, mu: ArrayLike) -> Problem:
     gram = PENALTY * B.T @ B
-    penalty = CODE_PENALTY_SHARE * jnp.diag(gram) + LEAST_CODE_PENALTY
+    curvature = jnp.maximum(jnp.diag(gram), LEAST_CURVATURE / mu**2)
+    penalty = CODE_PENALTY_SHARE * curvature + LEAST_CODE_PENALTY
     inverse = jnp.linalg.inv(gram + jnp.diag(penalty))
     pseudo_inverse = jnp.linalg.inv(gram + 1e-5 * jnp.diag(penalty)) @ (PENALTY * B.T)
     maps = PENALTY * B @ inverse, penalty[:, None] * inverse, pseudo_inverse

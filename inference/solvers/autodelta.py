@@ -1,7 +1,7 @@
 """Minimise any energy, by AutoDelta and SVI."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,16 @@ Energy: TypeAlias = Callable[[Array], Array]
 FINAL_RATE_SHARE = 1e-4
 
 
-def optimise(energy: Energy, start: ArrayLike, steps: ArrayLike, rate: ArrayLike) -> Array:
-    """Adam, with a `rate` for each coordinate that falls to almost nothing over `steps`.
+class Adam(NamedTuple):
+    """Its first rate, which may differ by coordinate, and the decay of its two moments."""
+
+    rate: ArrayLike
+    b1: float
+    b2: float
+
+
+def optimise(energy: Energy, start: ArrayLike, steps: ArrayLike, adam: Adam) -> Array:
+    """Adam, at a rate that falls to almost nothing over `steps`.
 
     Adam treats each coordinate alone, so segments in a batch do not affect each other.
     """
@@ -31,22 +39,22 @@ def optimise(energy: Energy, start: ArrayLike, steps: ArrayLike, rate: ArrayLike
     def schedule(step: ArrayLike) -> Array:
         return FINAL_RATE_SHARE + (1 - jnp.asarray(step) / steps) ** 3
 
-    adam = optax.chain(
-        optax.adam(schedule, b1=0.8, b2=0.9),
-        optax.stateless_with_tree_map(lambda update, _: rate * update),
+    optimiser = optax.chain(
+        optax.adam(schedule, adam.b1, adam.b2),
+        optax.stateless_with_tree_map(lambda update, _: adam.rate * update),
     )
     guide = AutoDelta(model, init_loc_fn=init_to_value(values={"code": start}))
-    svi = SVI(model, guide, adam, Trace_ELBO())
+    svi = SVI(model, guide, optimiser, Trace_ELBO())
     state = svi.init(jax.random.key(0))
     state = jax.lax.fori_loop(0, steps, lambda _, state: svi.update(state)[0], state)
     return guide.median(svi.get_params(state))["code"]
 
 
-def improve(energy: Energy, code: Array, steps: ArrayLike, rate: ArrayLike) -> tuple[Array, Array]:
+def improve(energy: Energy, code: Array, steps: ArrayLike, adam: Adam) -> tuple[Array, Array]:
     """Run again from `code`. Return the better code, and by how much the two runs differ.
 
     When each run is twice as long as the last, that difference estimates the remaining gap.
     """
-    new = optimise(energy, code, steps, rate)
+    new = optimise(energy, code, steps, adam)
     gain = energy(code) - energy(new)
     return jnp.where(gain[:, None] > 0, new, code), jnp.abs(gain)
