@@ -6,19 +6,22 @@ TRAIN ?= data/speech/train
 TEST ?= data/speech/test
 PACKAGES := sound models inference analysis cli
 
-.PHONY: demo test test-slow lint docs digests bench pretrained
+.PHONY: demo test test-slow test-notebooks lint docs digests bench pretrained
 
 demo: $(VENV)/.installed
 	$(BIN)/denscomp reproduce --quick -o out
 
 # Two workers fill two cores, where more threads would only spin.
-PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 test: $(VENV)/.installed-test
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not notebook"
 
 test-slow: $(VENV)/.installed-test
 	XLA_FLAGS= $(PYTEST) -m slow
+
+test-notebooks: $(VENV)/.installed-test
+	$(PYTEST) -m notebook
 
 # mypy needs the folders under the name that they install as.
 lint: $(VENV)/.installed-dev

@@ -170,8 +170,9 @@ def compare(
     from ..analysis.checks.comparison import check_comparable
     from ..analysis.checks.comparison_report import ranking_rows, write_comparison
     from ..analysis.reports.page import Report
+    from ..models.loading import load_any
 
-    fitted = {name: shared.open_any_model(name) for name in models}
+    fitted = {name: load_any(name) for name in models}
     everyone = [fits[0] for fits in check_comparable(fitted).values()]
     report = Report("Models by held-out marginal likelihood", output) if output else None
     if report:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from ..models import FittedModel, LinearModel, Priors
+    from ..models import FittedModel, Priors
 
 PRIOR_FORMS = "laplace, gaussian, student-t:DF or generalized-gaussian:Q, then :SCALE if wanted"
 
@@ -94,19 +94,6 @@ def open_model(name: str, **texts: str | None) -> "FittedModel":
     if not given(**texts):
         return model
     return model.with_priors(**dict(swap_priors(model.priors, **texts).items()))
-
-
-def open_any_model(name: str) -> "FittedModel | LinearModel":
-    """For a command that takes the linear models of `filters` too."""
-    from ..models.linear_fitted import load_linear
-    from ..models.loading import pretrained_names
-    from ..models.netcdf import read_model_file
-
-    if name in pretrained_names():
-        return open_model(name)
-    with read_model_file(name, "hierarchical", "linear") as (tree, _, _):
-        linear = tree.attrs["kind"] == "linear"
-    return load_linear(name) if linear else open_model(name)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -46,10 +47,11 @@ def adopt(
                 else value
                 for key, value in first.items()
             }
-            joint = _alone(layer, params, n_sparse)
-            _check_values(joint)
-            _check_use(joint, layer)
-            return replace(layer, digest=_digest(joint)), params
+            # The digest comes first, or the checks would reuse the code of an earlier version.
+            layer = replace(layer, digest=_digest(_alone(layer, params, n_sparse)))
+            _check_values(_alone(layer, params, n_sparse))
+            _check_use(layer, _shaken(layer, params), n_sparse)
+            return layer, params
     except InputError as fault:
         raise InputError(f"the density layer {name!r} {fault}") from None
     except Exception as error:  # It is the user's code, and may raise anything.
@@ -93,9 +95,11 @@ def _shaken(layer: Layer, params: dict) -> dict:
     return shaken
 
 
-@jax.jit
-def _evaluate(joint: Joint, v: Array) -> tuple[Array, Array]:
+def _outputs(joint: Joint, v: Array) -> tuple[Array, Array]:
     return jnp.log(joint.scale(v)), joint.log_prior(v)
+
+
+_evaluate = jax.jit(_outputs)
 
 
 def _find_sites(function: Callable, n_sparse: int, seed: int) -> tuple[Layer, dict]:
@@ -148,20 +152,22 @@ def _fits(value: np.ndarray | None, first: np.ndarray, constraint: constraints.C
     return bool(np.all(constraint(value)) and np.isfinite(biject_to(constraint).inv(value)).all())
 
 
+@jax.jit
+def _try_draws(joint: Joint) -> tuple:
+    """Its values on draws from its prior, the same with the first beside copies of itself, and
+    the gradients."""
+    v = joint.draw(jax.random.key(0), TRIAL_SEGMENTS)["joined"]
+    v = jnp.clip(v, *jnp.quantile(v, jnp.array([0.1, 0.9]), axis=0))  # Tails may overflow.
+
+    def total(params: dict, v: Array) -> Array:
+        return replace(joint, params=params).log_density(v, 1.0).sum()
+
+    gradients = jax.grad(total, (0, 1))(joint.params, v)
+    return _evaluate(joint, v), _evaluate(joint, v.at[1:].set(v[0])), gradients
+
+
 def _check_values(joint: Joint) -> None:
-    @jax.jit
-    def run(joint: Joint) -> tuple:
-        v = joint.draw(jax.random.key(0), TRIAL_SEGMENTS)["joined"]
-        v = jnp.clip(v, *jnp.quantile(v, jnp.array([0.1, 0.9]), axis=0))  # Tails may overflow.
-
-        def total(params: dict, v: Array) -> Array:
-            return replace(joint, params=params).log_density(v, 1.0).sum()
-
-        swapped = v.at[1:].set(v[0])
-        gradients = jax.grad(total, (0, 1))(joint.params, v)
-        return _evaluate(joint, v), _evaluate(joint, swapped), gradients
-
-    found, alone, gradients = jax.device_get(run(joint))
+    found, alone, gradients = jax.device_get(_try_draws(joint))
     if not all(np.isfinite(values).all() for values in found):
         raise InputError("gives NaN, or a log density that is not finite, on draws from its prior")
     if not all(np.isfinite(values).all() for values in jax.tree.leaves(gradients)):
@@ -170,22 +176,18 @@ def _check_values(joint: Joint) -> None:
         raise InputError("mixes segments: one segment's log λ must not depend on the others")
 
 
-def _check_use(joint: Joint, layer: Layer) -> None:
+@partial(jax.jit, static_argnames=["layer", "n_sparse"])
+def _draw_log_scale(layer: Layer, params: dict, n_sparse: int, seeds: dict[str, Array]) -> Array:
+    with _seed_each(seeds), numpyro.plate("segment", TRIAL_SEGMENTS):
+        return jnp.asarray(with_params(layer.function, params)(n_sparse))
+
+
+def _check_use(layer: Layer, params: dict, n_sparse: int) -> None:
     """Drawing any one latent afresh must change log λ, directly or through other latents."""
-    names = list(joint.columns)
-
-    @jax.jit
-    def run(params: dict, seeds: Array) -> Array:
-        with _seed_each(dict(zip(names, seeds, strict=True))):  # noqa: SIM117 - in order
-            with numpyro.plate("segment", TRIAL_SEGMENTS):
-                return jnp.asarray(
-                    with_params(layer.function, _shaken(layer, params))(joint.A.shape[1])
-                )
-
-    seeds = np.arange(len(names))
-    usual = run(joint.params, seeds)
-    for index, name in enumerate(names):
-        other = run(joint.params, np.where(seeds == index, len(names), seeds))
+    seeds = {name: index for index, (name, _) in enumerate(layer.sizes)}
+    usual = _draw_log_scale(layer, params, n_sparse, seeds)
+    for name in seeds:
+        other = _draw_log_scale(layer, params, n_sparse, seeds | {name: len(seeds)})
         if np.array_equal(usual, other, equal_nan=True):
             raise InputError(f"never uses its latent {name!r}")
 
@@ -201,10 +203,10 @@ class _seed_each(Messenger):
 
 
 def _digest(joint: Joint) -> str:
-    def outputs(joint: Joint, v: Array) -> tuple:
-        return joint.scale(v), joint.log_prior(v)
-
-    traced = jax.make_jaxpr(outputs)(joint, np.zeros((2, joint.n_density), "f4"))
+    # Through a new function, since JAX would remember its trace of the old one.
+    traced = jax.make_jaxpr(lambda *given: _outputs(*given))(
+        joint, np.zeros((2, joint.n_density), "f4")
+    )
     digest = hashlib.sha256(f"{traced} {joint.layer}".encode())
     for constant in traced.consts:
         digest.update(np.asarray(constant).tobytes())

@@ -121,9 +121,15 @@ class LinearModel:
 
 def load_linear(path: str | os.PathLike) -> LinearModel:
     """Read a linear model's file."""
-    with read_model_file(path, "linear") as (tree, front_end, provenance):
-        A, q, scale = (tree.dataset[name].values for name in ("A", "q", "scale"))
-        return LinearModel(A, q, scale, front_end, provenance)
+    with read_model_file(path, "linear") as content:
+        return linear_from_file(*content)
+
+
+def linear_from_file(
+    tree: xr.DataTree, front_end: FrontEnd, provenance: dict[str, Any]
+) -> LinearModel:
+    A, q, scale = (tree.dataset[name].values for name in ("A", "q", "scale"))
+    return LinearModel(A, q, scale, front_end, provenance)
 
 
 @jax.jit

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..sound import InputError
+from ..sound import FrontEnd, InputError
 from . import layers
 from .fitted import KIND, FittedModel, weight_fields
 from .gist import Gist
 from .hierarchical import paper_layer
+from .linear_fitted import LinearModel, linear_from_file
 from .netcdf import read_model_file
 from .priors import Priors
 
@@ -29,23 +30,8 @@ def load(
     your own the same `density`. Both are checked against values that the file holds. To change
     either, use `FittedModel.with_priors` or `FittedModel.with_density`.
     """
-    with read_model_file(path, KIND) as (tree, front_end, provenance):
-        model = FittedModel(
-            A=tree.dataset["A"].values,
-            priors=Priors.from_json(tree.attrs["priors"], priors),
-            front_end=front_end,
-            gist=Gist.from_dataset(tree.children["gist"].dataset),
-            history=tree["history"].dataset.copy(),
-            provenance=provenance,
-            complete=bool(tree.attrs.get("complete", False)),
-            **_layer_fields(tree, density),
-        )
-        if model.layer:
-            saved = {name: values.values for name, values in tree["probes"].dataset.items()}
-            found = layers.probe(model.joint, saved["v"])
-            if not all(np.allclose(found[name], saved[name], 1e-3, 1e-3) for name in found):
-                raise InputError("the density layer given is not the one that it was saved with")
-        return model
+    with read_model_file(path, KIND) as content:
+        return _from_file(*content, priors, density)
 
 
 def load_pretrained(name: str = "paper") -> FittedModel:
@@ -66,8 +52,41 @@ def load_named(name: str | os.PathLike) -> FittedModel:
     return load_pretrained(str(name)) if name in pretrained_names() else load(name)
 
 
+def load_any(name: str | os.PathLike) -> FittedModel | LinearModel:
+    """As `load_named`, but the file may hold a linear model."""
+    if name in pretrained_names():
+        return load_pretrained(str(name))
+    with read_model_file(name, KIND, "linear") as content:
+        return (_from_file if content[0].attrs["kind"] == KIND else linear_from_file)(*content)
+
+
 def pretrained_names() -> list[str]:
     return sorted(path.stem for path in PRETRAINED.glob("*.nc"))
+
+
+def _from_file(
+    tree: xr.DataTree,
+    front_end: FrontEnd,
+    provenance: dict[str, Any],
+    priors: Priors | None = None,
+    density: Callable | None = None,
+) -> FittedModel:
+    model = FittedModel(
+        A=tree.dataset["A"].values,
+        priors=Priors.from_json(tree.attrs["priors"], priors),
+        front_end=front_end,
+        gist=Gist.from_dataset(tree.children["gist"].dataset),
+        history=tree["history"].dataset.copy(),
+        provenance=provenance,
+        complete=bool(tree.attrs.get("complete", False)),
+        **_layer_fields(tree, density),
+    )
+    if model.layer:
+        saved = {name: values.values for name, values in tree["probes"].dataset.items()}
+        found = layers.probe(model.joint, saved["v"])
+        if not all(np.allclose(found[name], saved[name], 1e-3, 1e-3) for name in found):
+            raise InputError("the density layer given is not the one that it was saved with")
+    return model
 
 
 def _layer_fields(tree: xr.DataTree, density: Callable | None) -> dict[str, Any]:

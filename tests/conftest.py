@@ -1,17 +1,24 @@
+import gc
 import os
+import random
+import signal
+import subprocess
 import sys
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import matplotlib
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from denscomp.cli import main
 from denscomp.inference import fit
 from denscomp.inference.runtime.jax_cache import seal_jax_cache
-from denscomp.models import FittedModel, Priors, load_pretrained
+from denscomp.models import FittedModel, Priors, load, load_pretrained
 from denscomp.models.gist import Gist
 from denscomp.sound import FrontEnd, sample_folder
 
@@ -29,6 +36,12 @@ QUICK_COMPILATION = [
 if jax.__version_info__ < (0, 11):  # JAX 0.12 no longer knows it, and an unknown flag is fatal.
     QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each full collection would scan all the modules again."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,9 +81,24 @@ def small_settings():
 
 
 @pytest.fixture(scope="session")
-def small(small_settings):
+def shared_fit(tmp_path_factory, worker_id):
+    """Fit once for all the workers of a run."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own if worker_id == "master" else own.parent
+
+    def get(name, audio, **options):
+        with FileLock(folder / f"{name}.lock"):
+            if not (folder / name).exists():
+                fit(audio, output=folder / name, progress=False, **options)
+        return load(folder / name)
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def small(shared_fit, small_settings):
     """A model of 32 samples, learned from the sample of speech."""
-    return fit(sample_folder(), progress=False, **small_settings)
+    return shared_fit("small.nc", sample_folder(), **small_settings)
 
 
 @pytest.fixture(scope="session")
@@ -84,9 +112,9 @@ def small_corpus(small):
 
 
 @pytest.fixture(scope="session")
-def small_complete(small_corpus):
+def small_complete(shared_fit, small_corpus):
     train, held_out = small_corpus
-    return fit(train, held_out=held_out, complete=True, n_density=5, progress=False)
+    return shared_fit("complete.nc", train, held_out=held_out, complete=True, n_density=5)
 
 
 @pytest.fixture(scope="session")
@@ -135,3 +163,34 @@ def run(monkeypatch, capsys):
 def model_file(small, tmp_path):
     small.save(tmp_path / "small.nc")
     return tmp_path / "small.nc"
+
+
+@pytest.fixture
+def stop_at_random_moments():
+    """Run a command again and again. Stop each run some time after it first writes, and yield."""
+    if os.name != "posix":
+        pytest.skip("signals")
+
+    def listing(folder):  # Unlike `rglob`, `walk` passes over what vanishes meanwhile.
+        return {(root, name) for root, inner, files in os.walk(folder) for name in inner + files}
+
+    def stop_each(arguments, folder, longest_wait):
+        # A background job ignores Ctrl-C, and its children would too.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        command = [Path(sys.executable).with_name("denscomp"), *map(str, arguments)]
+        rng, stopped = random.Random(0), 0
+        for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+            before = listing(folder)
+            with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+                while listing(folder) <= before and process.poll() is None:
+                    time.sleep(0.001)
+                time.sleep(rng.uniform(0, longest_wait))
+                process.send_signal(stop)
+                errors = process.communicate()[1].decode()
+            assert "Traceback" not in errors, errors
+            assert process.returncode in (0, -stop), errors
+            stopped += process.returncode != 0
+            yield
+        assert stopped
+
+    return stop_each

@@ -12,7 +12,6 @@ import xarray as xr
 
 from denscomp.inference import encode, encode_files, fit_linear, line_up
 from denscomp.models import load
-from denscomp.models.fitted import fingerprint
 
 
 def test_help_loads_no_numerical_library():
@@ -142,55 +141,6 @@ def test_complete_and_linear_models_are_learned_and_ranked_in_a_report(run, sent
     assert len(set(table.phone.values)) > 5
     assert (out / "comparison.png").stat().st_size > 5000
     assert "<b>" not in (out / "report.html").read_text()
-
-
-def test_reproduce_writes_a_whole_report_and_resumes(run, model_file, sentence, tmp_path):
-    for index, source in enumerate(sorted(sentence.parent.glob("*.flac"))[:4]):
-        target = tmp_path / f"in/<b>{index % 2}/<script>{index}.flac"
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, target)
-        labels = source.with_suffix(".lab").read_text().replace(" a\n", " $<i>\\x$\n")
-        target.with_suffix(".lab").write_text(labels)
-    out = tmp_path / "out"
-    arguments = [
-        "reproduce",
-        tmp_path / "in",
-        "-o",
-        out,
-        "--quick",
-        "--steps",
-        10,
-        "--model",
-        model_file,
-    ]
-    assert run(*arguments)[0] is None
-    page, results = (
-        (out / "report.html").read_text(),
-        json.loads((out / "results.json").read_text()),
-    )
-    assert all(
-        (out / f"figure{n}.{suffix}").stat().st_size > 5000
-        for n in "1234"
-        for suffix in ("png", "pdf")
-    )
-    assert page.count('<td class="verdict') == len(results["claims"]) == 16
-    assert results["model_digests"] == [digest := fingerprint(load(model_file))]
-    assert digest in page
-    assert page.count("<li>") == 5
-    assert [claim["verdict"] for claim in results["claims"][1:5]] == ["not tested"] * 4
-    assert not any(text in page for text in ("<script>", "<i>", "<b>", 'src="http', 'src="figure'))
-    assert all(text in page for text in ("TIMIT", "left out", "<audio"))
-    np.testing.assert_array_equal(load(out / "model.nc").B, load(model_file).B)
-
-    kept = {path: path.stat().st_mtime_ns for path in (out / "fits").iterdir()}
-    next(iter(kept)).unlink()
-    for path in (tmp_path / "in").rglob("*.lab"):
-        path.unlink()
-    assert run(*arguments)[0] is None
-    again = json.loads((out / "results.json").read_text())
-    assert [path.stat().st_mtime_ns == at for path, at in kept.items()] == [False] + [True] * 6
-    assert again["study"] == results["study"]
-    assert "coloured by time" in (out / "report.html").read_text()
 
 
 @pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")

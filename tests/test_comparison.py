@@ -51,6 +51,7 @@ def make_world(made_up, as_segments, spanned=12):
     return model, as_segments(np.asarray(x))
 
 
+@pytest.mark.slow
 def test_marginal_learning_finds_the_offset_the_noise_and_the_size_of_B(made_up, as_segments):
     # Without a lag of noise alone, the noise's scale is barely determined.
     truth, segments = make_world(made_up, as_segments, spanned=11)
@@ -65,6 +66,7 @@ def test_marginal_learning_finds_the_offset_the_noise_and_the_size_of_B(made_up,
     assert analysis.prior_energy_ratio(wrong, segments) > 2
 
 
+@pytest.mark.slow
 def test_a_flat_model_learns_its_scales_from_the_loud_segments_too(made_up, as_segments, rng):
     x = rng.laplace(size=(4000, 4)) * np.where(rng.random((4000, 1)) < 0.15, 20, 1)
     start = made_up(np.eye(4), np.zeros((4, 0)))

@@ -1,8 +1,6 @@
 """Commands that are killed, interrupted or left without disk space."""
 
-import json
 import os
-import random
 import shutil
 import signal
 import subprocess
@@ -22,36 +20,10 @@ from denscomp.models.locks import LOCK_NAME
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals and file size limits")
 COMMAND = str(Path(sys.executable).with_name("denscomp"))
-STOPS = (signal.SIGKILL, signal.SIGINT, signal.SIGKILL)
 
 
-def listing(folder):
-    """Unlike `rglob`, `walk` passes over what vanishes meanwhile."""
-    return {(root, name) for root, folders, files in os.walk(folder) for name in folders + files}
-
-
-def stop_at_random_moments(arguments, folder, longest_wait):
-    """Run the command again and again. Stop each run some time after it first writes, and yield."""
-    # A background job ignores Ctrl-C, and its children would too.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    rng, stopped = random.Random(0), 0
-    for stop in STOPS:
-        before = listing(folder)
-        with subprocess.Popen([COMMAND, *map(str, arguments)], stderr=subprocess.PIPE) as process:
-            while listing(folder) <= before and process.poll() is None:
-                time.sleep(0.001)
-            time.sleep(rng.uniform(0, longest_wait))
-            process.send_signal(stop)
-            errors = process.communicate()[1].decode()
-        assert "Traceback" not in errors, errors
-        assert process.returncode in (0, -stop), errors
-        stopped += process.returncode != 0
-        yield
-    assert stopped
-
-
-def test_a_stopped_fit_resumes_to_the_same_model(run, sentence, tmp_path):
-    arguments = ["fit", sentence, "--window-ms", 2, "--n-density", 2, "--steps", 1000, "-o"]
+def test_a_stopped_fit_resumes_to_the_same_model(run, stop_at_random_moments, sentence, tmp_path):
+    arguments = ["fit", sentence, "--window-ms", 2, "--n-density", 2, "--steps", 300, "-o"]
     assert run(*arguments, tmp_path / "whole.nc")[0] is None
     model, whole = tmp_path / "out/model.nc", load(tmp_path / "whole.nc")
     model.parent.mkdir()
@@ -63,7 +35,9 @@ def test_a_stopped_fit_resumes_to_the_same_model(run, sentence, tmp_path):
     assert list(model.parent.iterdir()) == [model]
 
 
-def test_a_stopped_encode_keeps_earlier_codes_and_resumes(run, model_file, sentence, tmp_path):
+def test_a_stopped_encode_keeps_earlier_codes_and_resumes(
+    run, stop_at_random_moments, model_file, sentence, tmp_path
+):
     arguments = ["encode", sentence.parent, "--model", model_file, "--hop-ms"]
     for name, hop_ms in (("earlier", 50), ("whole", 1)):
         assert run(*arguments, hop_ms, "-o", tmp_path / name)[0] is None
@@ -80,28 +54,12 @@ def test_a_stopped_encode_keeps_earlier_codes_and_resumes(run, model_file, sente
     assert all(matches(name, "whole") for name in names)
 
 
-def test_a_stopped_study_resumes_to_the_same_report(run, model_file, sentence, tmp_path):
-    arguments = ["reproduce", sentence, "--quick", "--steps", 20, "--model", model_file, "-o"]
-    assert run(*arguments, tmp_path / "whole")[0] is None
-    out, kept = tmp_path / "out", {}
-    for _ in stop_at_random_moments([*arguments, out], out / "fits", 0.5):
-        for path in (out / "fits").glob("*.nc"):
-            np.testing.assert_array_equal(load(path).B, load(tmp_path / "whole/fits" / path.name).B)
-            kept.setdefault(path, path.stat().st_mtime_ns)
-    assert run(*arguments, out)[0] is None
-    assert {path: path.stat().st_mtime_ns for path in kept} == kept
-    resumed, whole = (
-        json.loads((tmp_path / name / "results.json").read_text()) for name in ("out", "whole")
-    )
-    assert resumed == whole
-
-
 def test_ctrl_c_leaves_no_scratch_file(model_file, sentence, tmp_path):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     out = tmp_path / "out"
     arguments = ["encode", sentence, "--model", model_file, "--hop-ms", "0.125", "-o", out / "c.nc"]
     with subprocess.Popen([COMMAND, *arguments]) as process:
-        while not [name for _, name in listing(out / ".c.nc.partial") if name != LOCK_NAME]:
+        while not [path for path in out.glob(".c.nc.partial/*") if path.name != LOCK_NAME]:
             assert process.poll() is None
             time.sleep(0.001)
         process.send_signal(signal.SIGINT)

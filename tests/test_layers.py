@@ -198,6 +198,7 @@ def test_a_checkpoint_knows_its_layer(small_settings):
     assert len(set(others)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", five_layers.LAYERS, ids=lambda layer: layer.__name__)
 def test_a_layer_is_fitted_encoded_sampled_compared_saved_and_loaded(
     layer, small_complete, small_corpus, tmp_path
@@ -217,6 +218,7 @@ def test_a_layer_is_fitted_encoded_sampled_compared_saved_and_loaded(
     assert lead > (-0.1 if layer is five_layers.softplus else -0.002)
 
 
+@pytest.mark.slow
 def test_a_layer_is_learned_from_scratch_over_an_overcomplete_code(small_corpus, small_settings):
     train, held_out = small_corpus
     settings = small_settings | {"held_out": held_out, "progress": False}

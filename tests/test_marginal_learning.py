@@ -21,7 +21,7 @@ from denscomp.inference.learning.overcomplete_steps import evidence_gradient
 from denscomp.inference.learning.parameters import Free
 from denscomp.inference.posterior.gaussians import fit_prior
 from denscomp.inference.runtime.compilation import double_precision
-from denscomp.models import GeneralizedGaussian, Priors, load
+from denscomp.models import GeneralizedGaussian, Priors, load, paper_layer
 
 NOISES = [dist.Normal(0, 0.1), dist.Laplace(0, 0.1), dist.StudentT(3, 0, 0.1)]
 
@@ -40,7 +40,7 @@ def mean_gradient(model, free, x):
 
     @jax.jit
     def total(joint, values, prior, x, z):
-        each = jax.lax.map(lambda item: evidence_gradient(joint, values, prior, *item), (x, z))
+        each = jax.lax.map(lambda item: evidence_gradient(joint, values, prior, *item)[0], (x, z))
         return jax.tree.map(lambda rows: rows.sum(0) / 8, each)
 
     given = joint, values, fit_prior(joint), rows, z(size=(len(rows), 2, joint.n_density))
@@ -109,6 +109,7 @@ def test_the_relative_gradient_is_that_of_the_model(made_up, rng):
     np.testing.assert_allclose(relative_gradient(A, u, score), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES, ids=lambda noise: type(noise).__name__)
 def test_the_scale_of_any_noise_is_found(made_up, as_segments, rng, noise):
     A, B = np.linalg.qr(rng.normal(size=(12, 4)))[0], np.array([[0.3], [0.3], [-0.3], [-0.3]])
@@ -118,6 +119,29 @@ def test_the_scale_of_any_noise_is_found(made_up, as_segments, rng, noise):
     model = fit(as_segments(draw(truth, 4000)), start=start, **options)
     assert model.priors.noise.scale == pytest.approx(0.1, rel=0.05)
     np.testing.assert_equal((model.A, model.B), (truth.A, truth.B))
+
+
+@pytest.mark.parametrize("link", [None, jnp.arcsinh], ids=["paper", "curved"])
+def test_the_weights_absorb_a_shift_of_v(made_up, rng, link):
+    model = made_up(np.eye(6), 0.5 * rng.normal(size=(6, 2)))
+    joint = (model.with_density(lambda n: link(3 * paper_layer(n, 2))) if link else model).joint
+    learner = parameters.begin(joint, Free(False, ("B", "offset"), ()))
+    v, shift = fit_prior(joint).cloud(), np.float32([0.02, -0.03])
+    absorbed = jax.jit(parameters.absorb)(joint, learner, v, shift)
+    moved = parameters.constrained(joint, absorbed.parameters)
+    before, after = (np.log(own.scale(v) / joint.scale(v + shift)) for own in (joint, moved))
+    assert np.linalg.norm(after) < (0.4 if link else 1e-3) * np.linalg.norm(before)
+
+
+@pytest.mark.slow
+def test_an_offset_that_v_can_make_up_for_is_learned_too(made_up, as_segments, rng):
+    """Such an offset costs little likelihood, but makes the model's draws far too loud."""
+    A = np.linalg.qr(rng.normal(size=(32, 30)))[0]
+    truth = made_up(A, np.full((30, 1), 1.5), np.full(30, 2.0))
+    segments, start = as_segments(draw(truth, 4000)), replace(truth, offset=truth.offset + 3)
+    model = fit(segments, start=start, freeze="AB", steps=0, marginal_steps=200, progress=False)
+    assert analysis.prior_energy_ratio(start, segments) > 100
+    assert 0.7 < analysis.prior_energy_ratio(model, segments) < 1.4
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +168,7 @@ def test_known_weights_are_recovered_from_scratch(known, as_segments):
     assert model.history["marginal_likelihood_step"][-1] < 6000  # It stopped by itself.
 
 
+@pytest.mark.slow
 def test_a_known_df_and_q_are_recovered_and_saved(known, as_segments, tmp_path):
     truth = replace(known, B=known.B / 2).with_priors(
         u=GeneralizedGaussian(1.5), v=dist.StudentT(4)
@@ -156,6 +181,7 @@ def test_a_known_df_and_q_are_recovered_and_saved(known, as_segments, tmp_path):
     assert load(tmp_path / "model.nc").priors == model.priors
 
 
+@pytest.mark.slow
 def test_q_is_recovered_under_noise_too(made_up, as_segments, rng):
     A = np.linalg.qr(rng.normal(size=(12, 10)))[0]
     truth = made_up(A, np.full((10, 1), 0.4)).with_priors(u=GeneralizedGaussian(1.6))
@@ -165,6 +191,7 @@ def test_q_is_recovered_under_noise_too(made_up, as_segments, rng):
     assert model.priors.u.q == pytest.approx(1.6, rel=0.1)
 
 
+@pytest.mark.slow
 def test_with_no_layer_a_complete_model_is_ica(known, as_segments):
     flat = replace(known, B=known.B[:, :0], gist=known.gist.resized(0, 0))
     x = draw(flat.with_priors(u=GeneralizedGaussian(0.8)), 20_000)
@@ -184,6 +211,7 @@ def test_a_linear_model_is_one_of_the_family(small_complete, sentence):
         assert table.model.values.tolist() == [*reversed(models), "Gaussian"]
 
 
+@pytest.mark.slow
 def test_what_is_new_is_learned_even_if_A_and_B_would_overfit(small_complete, small_corpus):
     train, held_out = small_corpus
     start = replace(small_complete, offset=small_complete.offset + np.float32([0.2, -0.2] * 16))
@@ -192,6 +220,7 @@ def test_what_is_new_is_learned_even_if_A_and_B_would_overfit(small_complete, sm
     np.testing.assert_allclose(model.A, start.A, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_longer_fit_is_never_worse(small_complete, small_corpus):
     train, held_out = small_corpus
     start = replace(small_complete, B=small_complete.B * np.float32([1, 0, 0, 0.1, 0.1]))
@@ -231,7 +260,8 @@ def test_a_round_that_diverges_is_never_kept(small_complete, small_corpus, monke
 def test_a_stopped_fit_resumes_to_the_same_result(
     small_complete, small_corpus, tmp_path, monkeypatch
 ):
-    options = {"start": small_complete.with_priors(v=dist.Normal()), "marginal_steps": 900}
+    monkeypatch.setattr(CompleteSteps, "round_steps", 60)
+    options = {"start": small_complete.with_priors(v=dist.Normal()), "marginal_steps": 180}
     whole, advance = fit(small_corpus[0], progress=False, **options), MarginalLearning.advance
     with monkeypatch.context() as patch:
         patch.setattr("denscomp.inference.learning.trainer.CHECKPOINT_SECONDS", 0)

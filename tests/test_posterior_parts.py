@@ -1,5 +1,6 @@
 """The samplers' parts, and the checks of a MAP code, each against a known answer."""
 
+import time
 from dataclasses import replace
 
 import jax
@@ -20,7 +21,7 @@ from denscomp.inference.posterior.gaussians import fit_prior
 from denscomp.inference.posterior.mixtures import draw_variance, log_misfit, mixing_grids
 from denscomp.inference.posterior.warps import fit_warp
 from denscomp.inference.runtime.compilation import remembered
-from denscomp.inference.runtime.threads import ahead
+from denscomp.inference.runtime.threads import ahead, side_by_side
 from denscomp.models import GeneralizedGaussian
 from denscomp.sound import InputError
 
@@ -112,3 +113,21 @@ def test_reading_ahead_keeps_the_order_and_the_error():
     assert [next(items), next(items)] == [2, 3]
     with pytest.raises(ZeroDivisionError):
         next(items)
+
+
+def test_nested_work_ends_and_a_failure_leaves_none_running():
+    def inner(first):
+        return sum(side_by_side(lambda second: first * second, range(20)))
+
+    assert list(side_by_side(inner, range(20))) == [190 * first for first in range(20)]
+    begun, ended = [], []
+
+    def work(index):
+        begun.append(index)
+        time.sleep(0.02 * (1 + bool(index)))
+        ended.append(index)
+        return 1 / index
+
+    with pytest.raises(ZeroDivisionError):
+        list(side_by_side(work, range(10_000)))
+    assert len(begun) == len(ended) < 10_000

@@ -67,16 +67,19 @@ def diagnose(
     options: dict[str, Any] = {"draws": draws, "seed": seed, "progress": progress}
     sample: Callable[..., xr.DataTree] = partial(sample_posterior, init=CHAIN_STARTS, **options)
     bulky = ["posterior_predictive", "prior"] + ["u"] * model.complete
-    posterior = sample(model, segments, omit=bulky * (len(segments) > MOST_REPLICATED))
+    whole = len(segments) <= MOST_REPLICATED
+    posterior = sample(model, segments, omit=[] if whole else bulky)
     found, results = report_map(report, model, segments, posterior)
 
-    few = quiet_to_loud(segments, DETAILED_SEGMENTS)
-    models = {model.layer.name if model.layer else summarise(model.priors.v): model}
+    rows = _spread(len(segments), DETAILED_SEGMENTS)
+    few = segments[rows]
+    detailed = posterior.isel(segment=rows) if whole else sample(model, few)
+    name = model.layer.name if model.layer else summarise(model.priors.v)
+    models, posteriors = {name: model}, {name: detailed}
     if heavy_tails and not (model.layer or isinstance(model.priors.v, dist.StudentT)):
         heavy = model.with_priors(v=dist.StudentT(3.0))
-        models[summarise(heavy.priors.v)] = heavy
-    posteriors = {name: sample(own, few) for name, own in models.items()}
-    detailed = next(iter(posteriors.values()))
+        name = summarise(heavy.priors.v)
+        models[name], posteriors[name] = heavy, sample(heavy, few)
     results |= {
         "starts": _starts(report, models, few, posteriors),
         "variational": _variational(report, model, few, detailed, options),
@@ -91,8 +94,12 @@ def diagnose(
 
 def quiet_to_loud(segments: Segments, count: int) -> Segments:
     """Segments evenly spaced in the order of their level, with both ends."""
-    places = np.linspace(0, len(segments) - 1, count) if count > 1 else [len(segments) // 2]
-    return segments[np.argsort(segments.rms)[np.unique(np.rint(places).astype(int))]]
+    return segments[np.argsort(segments.rms)[_spread(len(segments), count)]]
+
+
+def _spread(total: int, count: int) -> np.ndarray:
+    places = np.linspace(0, total - 1, count) if count > 1 else [total // 2]
+    return np.unique(np.rint(places).astype(int))
 
 
 def _starts(

@@ -106,7 +106,13 @@ def map_by_determination(
         the `median_distance` and `largest_distance`, in standard deviations; and the `size` of the
         MAP as a share of the posterior mean, by regression. Under 1, that is shrinkage.
     """
-    check = map_against_posterior(codes, posterior)
+    return split_by_determination(model, map_against_posterior(codes, posterior), posterior)
+
+
+def split_by_determination(
+    model: FittedModel, check: xr.Dataset, posterior: xr.DataTree
+) -> xr.Dataset:
+    """The table of `map_by_determination`, from the result of `map_against_posterior`."""
     drawn = named_latents(model.joint, np.asarray(_draw_v(model.joint)))
     sites = {name: (("segment", *dimensions(name, a.ndim - 1)), a) for name, a in drawn.items()}
     prior = joined_latents(xr.Dataset(sites)).values

@@ -11,7 +11,7 @@ from ...models import FittedModel
 from ...sound import Segments
 from ..plots import posterior_plots as plots
 from ..reports.page import Report
-from .map_checks import DEGREES, LEVELS, map_against_posterior, map_by_determination
+from .map_checks import DEGREES, LEVELS, map_against_posterior, split_by_determination
 
 VERDICTS = (
     (0.9, "Where the data determine v, the MAP code lies within the posterior"),
@@ -26,9 +26,9 @@ def report_map(
 ) -> tuple[list[str], dict[str, Any]]:
     """Add to the page. Return the five lines of its verdict, and its numbers."""
     codes, mixing = encode(model, segments), convergence(posterior)
-    table = map_by_determination(model, codes, posterior)
     sites = "v" if model.complete else "vu"
     checks = {site: map_against_posterior(codes, posterior, site) for site in sites}
+    table = split_by_determination(model, checks["v"], posterior)
     source = "u, which is known" if model.complete else "Aᵀx, which ignores the noise"
     report.heading("Where the MAP lies")
     report.text(f"{len(segments)} segments, from quiet to loud. The MAP v comes from {source}.")

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import xarray as xr
 
 from ...inference.coding.encoding import converged_v
 from ...models import FittedModel
-from ...sound import Segments
+from ...sound import FrontEnd, Segments
 from ...sound.stimuli import SPEECH_LEVEL, stimulus
 
 PHASES = 16
@@ -35,10 +36,12 @@ def phase_responses(
     rng = np.random.default_rng(seed)
     # One masker for all, so that it adds no roughness to the curves.
     masker = 10 ** (MASKER_DB / 20) * rng.standard_normal((REPEATS * PHASES, len(model.A)))
-    unwhiten = np.linalg.inv(model.front_end.whitening.astype(np.float64))
+    whitening = model.front_end.whitening
+    unwhiten = np.linalg.inv(whitening.astype(np.float64))
+    cutting = model.rate, len(model.A), model.front_end.context_frames
 
     def played(name: str, f0: float) -> Segments:
-        segments = _at_every_phase(model, name, f0, seed)
+        segments = _at_every_phase(*cutting, name, float(f0), seed).whitened_by(whitening)
         x = segments.x / (np.sqrt(np.mean(segments.x**2)) + 1e-30) + masker
         return replace(segments, waveform=(10 ** (level_db / 20) * x @ unwhiten).astype("f4"))
 
@@ -59,14 +62,17 @@ def split_by_phase(responses: xr.DataArray) -> xr.Dataset:
     return xr.Dataset({"mean": locked.mean("phase"), "swing": swing, "scatter": scatter**0.5})
 
 
-def _at_every_phase(model: FittedModel, name: str, f0: float, seed: int) -> Segments:
+@lru_cache(maxsize=80)  # A study plays the same 66 to each of its models.
+def _at_every_phase(
+    rate: int, window: int, context_frames: int, name: str, f0: float, seed: int
+) -> Segments:
     """Each repeat takes its windows from a stretch of its own, so noise is new in each."""
-    front_end = model.front_end
-    stretch = round(max(LEAST_SECONDS, 2 * len(model.A) / model.rate) * model.rate)
-    sound = stimulus(name, f0, seconds=(REPEATS + 2) * stretch / model.rate, seed=seed)
+    front_end = FrontEnd.create(rate, 1000 * window / rate, context_frames)
+    stretch = round(max(LEAST_SECONDS, 2 * window / rate) * rate)
+    sound = stimulus(name, f0, seconds=(REPEATS + 2) * stretch / rate, seed=seed)
     (recording,) = front_end.open(sound, level=SPEECH_LEVEL)
     places = stretch // 2 + np.arange(REPEATS * stretch).reshape(REPEATS, 1, stretch)
-    lead = places * f0 / model.rate - np.arange(PHASES)[:, None] / PHASES
+    lead = places * f0 / rate - np.arange(PHASES)[:, None] / PHASES
     starts = places[..., 0] + np.abs(lead - np.rint(lead)).argmin(axis=-1)
     ascending, order = np.unique(starts, return_inverse=True)
     return Segments.concatenate(list(front_end.cut(recording, ascending)))[order.ravel()]

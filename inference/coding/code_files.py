@@ -22,9 +22,10 @@ from ...models.seals import content_hash, is_intact, seal_file
 from ...sound import InputError, Speakers
 from ...sound.files import AudioFile, find_audio
 from ...sound.frontend import CHUNK
+from .. import alignment
 from ..runtime.tasks import check_jobs, run_tasks
 from ..runtime.threads import ahead
-from .encoding import EncodeOptions, encode_chunks
+from .encoding import EncodeOptions, chunk_encoder
 
 logger = logging.getLogger(__name__)
 
@@ -112,8 +113,9 @@ def _encode_file(model: FittedModel, audio: AudioFile, output: Path, recipe: Rec
         if _made_from(output) == made_from:
             return "skipped"
         (recording,) = model.front_end.open([audio], **recipe.reading)
+        encode = chunk_encoder(model, recipe.solving, "time")
         with closing(ahead(model.front_end.stream(recording, **recipe.cutting))) as segments:
-            chunks = encode_chunks(model, segments, recipe.solving)
+            chunks = (encode(s).assign_coords(alignment.labels(s, "time")) for s in segments)
             unconverged, count = _write(output, chunks, recipe, made_from)
     if unconverged and recipe.solving.budget is None:
         logger.warning("%s: %d of %d segments did not converge", audio.path, unconverged, count)

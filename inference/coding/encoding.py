@@ -1,6 +1,6 @@
 """The MAP code of sound."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
@@ -11,7 +11,7 @@ import xarray as xr
 from ...models import FittedModel
 from ...sound import Audio, Segments
 from ...sound.frontend import CHUNK
-from ..alignment import labelled, labels
+from ..alignment import labelled
 from ..arguments import check_choice, check_range
 from ..latents import dimensions, named_latents
 from ..runtime.batches import TOLERANCE, Solution, in_batches
@@ -74,10 +74,7 @@ def encode(model: FittedModel, audio: Audio | Segments, **options: Any) -> xr.Da
         Digital silence has no optimum in v, so it is marked `silent`, and its codes are zero.
     """
     chosen, segments = EncodeOptions(**options), model.segments(audio)
-    parts = [
-        part.drop_vars(part.coords).rename_dims(time="segment")
-        for part in encode_chunks(model, _chunks(segments), chosen)
-    ]
+    parts = map(chunk_encoder(model, chosen, "segment"), _chunks(segments))
     codes = xr.concat(parts, "segment", data_vars="minimal", coords="minimal", compat="override")
     if np.ptp(segments.gain):
         del codes.attrs["gain"]
@@ -97,15 +94,16 @@ def density_objective(model: FittedModel, segments: Segments, v: np.ndarray) -> 
     return in_batches(partial(density_energy, model.joint), segments.x, v)
 
 
-def encode_chunks(
-    model: FittedModel, chunks: Iterable[Segments], options: EncodeOptions
-) -> Iterator[xr.Dataset]:
-    """Each chunk's codes along `time`, as a file of one recording holds them."""
+def chunk_encoder(
+    model: FittedModel, options: EncodeOptions, along: str
+) -> Callable[[Segments], xr.Dataset]:
+    """A function from each chunk of segments in turn to its codes, with no coordinates yet."""
     model.priors.check_modes()
     rng, weights, joint = np.random.default_rng(options.seed), model.weights_dataset(), model.joint
     attrs = {"init": options.init, "budget": -1 if options.budget is None else options.budget}
     attrs |= {"sample_rate": model.rate, "gist_prior": int(options.gist_prior)}
-    for segments in chunks:
+
+    def encode_chunk(segments: Segments) -> xr.Dataset:
         stages = {"v": _solve_v(model, segments, options, rng)}
         values = named_latents(joint, stages["v"].code)
         if options.sparse:
@@ -113,21 +111,22 @@ def encode_chunks(
             stages["u"] = _silenced(u, segments)
             values["u"] = stages["u"].code
         variables: dict[str, tuple] = {
-            name: (("time", *dimensions(name, value.ndim - 1)), value)
+            name: ((along, *dimensions(name, value.ndim - 1)), value)
             for name, value in values.items()
         }
         for name, solution in stages.items():
-            variables[f"gap_{name}"] = "time", solution.gap, {"units": "nat"}
-            variables[f"steps_{name}"] = "time", solution.steps
+            variables[f"gap_{name}"] = along, solution.gap, {"units": "nat"}
+            variables[f"steps_{name}"] = along, solution.steps
         converged = np.all([solution.gap <= TOLERANCE for solution in stages.values()], axis=0)
         codes = xr.Dataset(
-            variables | {"converged": ("time", converged), "silent": ("time", segments.silent)},
-            coords=labels(segments, "time"),
+            variables | {"converged": (along, converged), "silent": (along, segments.silent)},
             attrs=weights.attrs | attrs | {"gain": segments.gain[0]},
         )
         if options.keep_segments:
-            codes = codes.assign(weights).assign(x=(("time", "lag"), segments.x))
-        yield codes
+            codes = codes.assign(weights).assign(x=((along, "lag"), segments.x))
+        return codes
+
+    return encode_chunk
 
 
 def _chunks(segments: Segments) -> Iterator[Segments]:

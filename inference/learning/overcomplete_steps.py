@@ -36,6 +36,7 @@ LARGEST_MISS = 2.0
 """In log λ. A correction to first order means nothing further out."""
 RATES = Rates(layer=0.01, priors=0.04)  # The noise may start decades from its optimum.
 RATE_OF_A = 0.04
+RATE_OF_CENTRING = 0.05
 MEMORY_STEPS = 50
 LEAST_INFORMATION = 0.3  # Bounds the step of an entry that few segments have used.
 SCORE_PAIRS = 2
@@ -62,11 +63,12 @@ class OvercompleteSteps:
         for _ in range(count):
             x = self.x[rng.integers(len(self.x), size=BATCH)]
             z = rng.standard_normal((BATCH, 2, self.joint.n_density))
-            given = self.joint, learner.parameters, _fit_prior(self.joint, learner.parameters)
+            prior = _fit_prior(self.joint, learner.parameters)
+            given = self.joint, learner.parameters, prior
             parts = zip(*(np.split(rows, BATCH // PART) for rows in (x, z)), strict=True)
             sums = side_by_side(partial(double_precision(_sum_gradients), *given), parts)
-            gradient, square = jax.tree.map(lambda *parts: sum(parts) / BATCH, *sums)
-            learner = jax.device_get(_step(self.free, learner, gradient, square, rate))
+            means = jax.tree.map(lambda *parts: sum(parts) / BATCH, *sums)
+            learner = jax.device_get(_step(self.free, self.joint, prior, learner, *means, rate))
             total = jax.tree.map(np.add, total, learner.parameters)
         return learner, memory, jax.tree.map(lambda values: values / count, total)
 
@@ -78,8 +80,9 @@ class OvercompleteSteps:
 
 def evidence_gradient(
     joint: Joint, values: Parameters, prior: Gaussian, x: Array, z: Array
-) -> Parameters:
-    """An estimate of the gradient of one segment's log p(x), from two standard normal rows z.
+) -> tuple[Parameters, Array]:
+    """Estimate the gradient of one segment's log p(x), in the weights and in the location of v's
+    prior, from two standard normal rows z.
 
     The posterior is met at opposite pairs of draws, never at its mode, where every scale would come
     out too small. The first pair finds the mean of v, and the second gives the gradient.
@@ -92,7 +95,7 @@ def evidence_gradient(
         pair = posterior.mean + apart
         of_A, points = jax.lax.map(partial(_given_v, now, segment, state), pair)
         slopes = jax.grad(lambda pair: 2 * _expected(now, pair, points))(pair)
-        slopes += jax.grad(lambda v: now.log_prior(v).mean())(posterior.cloud()).sum(axis=0)
+        slopes += _prior_slope(now, posterior)
         slopes -= apart @ state.v_site.precision
         # Were the Gaussian exact, a Newton step would lead from each draw back to its mean.
         misses = apart + slopes @ posterior.axes.T @ posterior.axes
@@ -108,7 +111,12 @@ def evidence_gradient(
         error = (jnp.log(model.scale(pair)) * (misses @ curvature.information.T)).sum() / 2
         return _expected(model, pair, points) - error + model.log_prior(posterior.cloud()).mean()
 
-    return jax.grad(log_density)(values)._replace(A=of_A.mean(axis=0))
+    gradient = jax.grad(log_density)(values)._replace(A=of_A.mean(axis=0))
+    return gradient, -_prior_slope(now, posterior)
+
+
+def _prior_slope(joint: Joint, posterior: Gaussian) -> Array:
+    return jax.grad(lambda v: joint.log_prior(v).mean())(posterior.cloud()).sum(axis=0)
 
 
 def _iterations(joint: Joint) -> int:
@@ -151,24 +159,31 @@ def _fit_prior(joint: Joint, values: Parameters) -> Gaussian:
 @compiled()
 def _sum_gradients(
     joint: Joint, values: Parameters, prior: Gaussian, part: tuple[Array, Array]
-) -> tuple[Parameters, Array]:
-    """The sums over segments of the gradients, and of the squares of A's."""
+) -> tuple[Parameters, Array, Array]:
+    """The sums over segments of both gradients, and of the squares of A's."""
 
     def add(sums: tuple, item: tuple) -> tuple:
-        gradient = jax.tree.map(jnp.float32, evidence_gradient(joint, values, prior, *item))
+        gradient, pull = jax.tree.map(jnp.float32, evidence_gradient(joint, values, prior, *item))
         gradient = gradient._replace(A=_cosines(len(joint.A)) @ gradient.A)
+        terms = gradient, pull, gradient.A**2
         # A segment whose approximation has broken down has no gradient to give.
-        finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(gradient)))
-        gradient = jax.tree.map(lambda leaf: jnp.where(finite, leaf, 0), gradient)
-        return jax.tree.map(jnp.add, sums, (gradient, gradient.A**2)), None
+        finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(terms)))
+        return jax.tree.map(lambda total, new: total + jnp.where(finite, new, 0), sums, terms), None
 
-    zero = jax.tree.map(lambda array: jnp.zeros(array.shape, "f4"), values)
-    return jax.lax.scan(add, (zero, zero.A), part)[0]
+    zeros = jax.tree.map(lambda array: jnp.zeros(array.shape, "f4"), (values, prior.mean, values.A))
+    return jax.lax.scan(add, zeros, part)[0]
 
 
 @compiled("free")
 def _step(
-    free: Free, learner: Learner, gradient: Parameters, square: Array, rate: ArrayLike
+    free: Free,
+    joint: Joint,
+    prior: Gaussian,
+    learner: Learner,
+    gradient: Parameters,
+    pull: Array,
+    square: Array,
+    rate: ArrayLike,
 ) -> Learner:
     share = rate * parameters.warmed(learner)
     if free.A:  # Fisher scoring, with the diagonal of the information.
@@ -179,6 +194,8 @@ def _step(
         move = inverse * (gradient.A - along * spectra)  # It keeps each column's norm.
         A = unit_columns(A + RATE_OF_A * learner.released * share * cosines.T @ move)
         learner = learner._replace(parameters=learner.parameters._replace(A=A))
+    shift = RATE_OF_CENTRING * share * pull @ prior.axes.T @ prior.axes
+    learner = parameters.absorb(joint, learner, prior.cloud(), shift)
     return parameters.step(learner, gradient, RATES, share)
 
 

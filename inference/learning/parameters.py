@@ -110,6 +110,29 @@ def step(learner: Learner, gradient: Parameters, rates: Rates, share: ArrayLike)
     return learner._replace(parameters=Parameters(A, params, prior_params), moments=moments)
 
 
+def absorb(joint: Joint, learner: Learner, v: Array, shift: Array) -> Learner:
+    """Move the layer's weights so that at each row of v they give what they gave at v + shift.
+
+    The data fix log λ well, so plain steps cannot trade the offset against the mean of v, though
+    that sets how loud the model's draws are. This is exact for the paper's layer, and for any other
+    it is the nearest point along the steepest line.
+    """
+    values = learner.parameters
+
+    def log_scale(params: dict, at: Array = v) -> Array:
+        return jnp.log(constrained(joint, values._replace(params=params)).scale(at))
+
+    now, pull_back = jax.vjp(log_scale, values.params)
+    wanted = log_scale(values.params, v + shift) - now
+    (line,) = pull_back(wanted)
+    if "B" in line:
+        line["B"] *= learner.released
+    change = jax.jvp(log_scale, (values.params,), (line,))[1]
+    length = (change * wanted).sum() / ((change**2).sum() + 1e-30)
+    params = jax.tree.map(lambda old, move: old + length * move, values.params, line)
+    return learner._replace(parameters=values._replace(params=params))
+
+
 def warmed(learner: Learner) -> Array:
     """The share of the full rate, which grows while the moments and the information settle."""
     return jnp.minimum((learner.moments.count + 1) / WARM_UP_STEPS, 1)

@@ -5,8 +5,8 @@ Hamiltonian moves, which follow the one model and take any layer. If v's prior i
 too, its variances set the scale of each move, which carries a chain through cusps and heavy tails.
 """
 
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,19 +19,27 @@ from . import chains, hmc
 from .chains import Schedule, Start
 from .coordinates import Target
 from .gaussians import inverse_root
-from .mixtures import Grid, draw_variance, log_misfit, mixing_grids
+from .mixtures import Grid, draw_variance, log_misfit
 
 LEAPFROGS = {True: 5, False: 32}
 """By whether v's prior is taken as a mixture, which leaves its density smooth."""
 LARGEST_STEP = {True: 0.5, False: 0.3}
 """By the same. A larger one sticks where a heavy tail on v meets the data."""
+LIGHT_TAILED = (dist.Laplace, dist.Normal)
 FIRST_CENTRING = 1e6
 """Warm-up begins centred. Otherwise a scale that starts far too small could only creep up."""
 
 
-def applies_to(joint: Joint) -> bool:
-    mixed = mixing_grids(joint) if not joint.complete else {}
-    return "u" in mixed and ("noise" in mixed or joint.is_centred("noise", "multivariate-gaussian"))
+class MoveOfV(NamedTuple):
+    """What a move of v follows, as functions of each chain's row."""
+
+    step: Callable[[Array], Array]  # From standard coordinates.
+    log_prior: Callable[[Array], Array]
+    misfit: Callable[[Array], Array]  # Of that prior, for a Metropolis test.
+
+
+def applies_to(joint: Joint, grids: dict[str, Grid | None]) -> bool:
+    return "u" in grids and ("noise" in grids or joint.is_centred("noise", "multivariate-gaussian"))
 
 
 def run_gibbs(
@@ -41,13 +49,17 @@ def run_gibbs(
     leapfrogs, whitened = LEAPFROGS["v" in grids], _whitened(target)
     precision = target.v_precision_given_z()
     axes = inverse_root(precision)
+    as_it_is = MoveOfV(lambda s: s @ axes, target.joint.log_prior, lambda v: jnp.zeros(len(v)))
 
     def sweep(index: Array, state: tuple) -> tuple:
         (u, v), size = (state[0][site] for site in "uv"), state[1]
         keys = jax.random.split(jax.random.fold_in(start.key, index), 5)
         form = target.centred_by(FIRST_CENTRING ** schedule.left(4 * index))
         z = _draw_u(target, grids, whitened, u, v, keys[0]) / form.unit(v)
-        v, step, log_prior, misfit = _prior_on_v(form, grids, precision, axes, z, v, keys[1])
+        if "v" in grids:
+            v, (step, log_prior, misfit) = _as_mixture(form, grids["v"], precision, z, v, keys[1])
+        else:
+            step, log_prior, misfit = as_it_is
 
         def log_density(shift: Array) -> Array:
             moved = v + step(shift)
@@ -71,32 +83,34 @@ def run_gibbs(
     return chains.run(sweep, start[:2], lambda state: state[0], draws, schedule)
 
 
-def _prior_on_v(
-    target: Target, grids: dict, precision: Array, axes: Array, z: Array, v: Array, key: Array
-) -> tuple:
-    """v, and three functions: from standard coordinates to a step, its log prior, its misfit."""
-    if "v" not in grids:
-        return v, lambda shift: shift @ axes, lambda _: None, lambda v: jnp.zeros(len(v))
+def _as_mixture(
+    target: Target, grid: Grid | None, precision: Array, z: Array, v: Array, key: Array
+) -> tuple[Array, MoveOfV]:
+    """Draw the variances of v's prior, under which it is Gaussian."""
     prior, centre = target.joint.priors.v, target.joint.v_location
     keys = jax.random.split(key, 3)
-    variance = draw_variance(prior, grids["v"], v - centre, keys[2])
+    variance = draw_variance(prior, grid, v - centre, keys[2])
     given = dist.Normal(centre, jnp.sqrt(variance), validate_args=False)
-    misfit = partial(log_misfit, prior, grids["v"])
-    if type(prior) not in (dist.Laplace, dist.Normal):
-        # Under the noise the data set no limit to a heavy tail, which short steps would only creep
-        # along. So the widest latent is offered a fresh size, from its prior.
-        fresh = centre + jnp.sign(v - centre) * jnp.abs(given.sample(keys[0]) - centre)
-        fresh = jnp.where(variance == variance.max(axis=1, keepdims=True), fresh, v)
-        new, old = (target.log_joint(z, at, misfit(at - centre)) for at in (fresh, v))
-        v = _metropolis(fresh, v, new - old, keys[1])
     of_data = precision - target.prior_precision
-    own_axes = jax.lax.map(lambda row: inverse_root(of_data + jnp.diag(1 / row)), variance)
-    return (
-        v,
-        lambda shift: (shift[:, :, None] * own_axes).sum(axis=1),
+    axes = jax.lax.map(lambda row: inverse_root(of_data + jnp.diag(1 / row)), variance)
+    move = MoveOfV(
+        lambda shift: (shift[:, :, None] * axes).sum(axis=1),
         lambda v: given.log_prob(v).sum(axis=1),
-        lambda v: misfit(v - centre),
+        lambda v: log_misfit(prior, grid, v - centre),
     )
+    if type(prior) not in LIGHT_TAILED:
+        v = _resize_widest(lambda v: target.log_joint(z, v, move.misfit(v)), given, v, keys)
+    return v, move
+
+
+def _resize_widest(log_likelihood: Callable, prior: dist.Normal, v: Array, keys: Array) -> Array:
+    """Offer each chain's widest latent a fresh size, from its prior.
+
+    Under the noise the data set no limit to a heavy tail, which short steps would only creep along.
+    """
+    fresh = prior.loc + jnp.sign(v - prior.loc) * jnp.abs(prior.sample(keys[0]) - prior.loc)
+    fresh = jnp.where(prior.scale == jnp.max(prior.scale, axis=1, keepdims=True), fresh, v)
+    return _metropolis(fresh, v, log_likelihood(fresh) - log_likelihood(v), keys[1])
 
 
 def _whitened(target: Target) -> tuple[Array, Array]:

@@ -82,14 +82,14 @@ def sample_posterior(
     if not model.n_density and (model.complete or "u" in omit):
         known = "its code is complete, so u is known" if model.complete else "u is omitted"
         raise InputError(f"there is nothing to draw: the model has no latents but u, and {known}")
-    method = _resolve(method, model)
-    segments, chains = model.segments(audio), chains if method in SAMPLERS else 1
+    segments = model.segments(audio)
+    chains = chains if method == "auto" or method in SAMPLERS else 1
     _check_size(model, len(segments), chains, draws, omit)
     joint, locations = prior_on_v(model, segments, gist_prior)
+    grids = mixing_grids(joint) if method in ("auto", "gibbs") and not model.complete else {}
+    method = _resolve(method, model, grids)
     find = target_finder(joint)
     starts = _starts(model, segments, init, chains, seed)
-
-    grids = mixing_grids(joint) if method == "gibbs" else {}
 
     def sample(x: np.ndarray, location: np.ndarray, v: np.ndarray, numbers: np.ndarray) -> tuple:
         targets = find(x, location)
@@ -110,10 +110,10 @@ def sample_posterior(
     return _data_tree(groups, segments, attrs | {"model_digest": model.digest})
 
 
-def _resolve(method: PosteriorMethod, model: FittedModel) -> PosteriorMethod:
+def _resolve(method: PosteriorMethod, model: FittedModel, grids: dict) -> PosteriorMethod:
     applies: dict[PosteriorMethod, bool] = {
         "hmc": model.complete,
-        "gibbs": gibbs.applies_to(model.joint),
+        "gibbs": gibbs.applies_to(model.joint, grids),
         "nuts": True,
     }
     if method == "auto":
