@@ -6,7 +6,7 @@ TRAIN ?= data/speech/train
 TEST ?= data/speech/test
 PACKAGES := sound models inference analysis cli
 
-.PHONY: demo test test-slow test-notebooks lint docs digests bench pretrained
+.PHONY: demo test test-slow test-manual lint docs digests bench pretrained
 
 demo: $(VENV)/.installed
 	$(BIN)/denscomp reproduce --quick -o out
@@ -15,13 +15,13 @@ demo: $(VENV)/.installed
 PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 test: $(VENV)/.installed-test
-	$(PYTEST) -m "not slow and not notebook"
+	$(PYTEST) -m "not slow and not manual"
 
 test-slow: $(VENV)/.installed-test
 	XLA_FLAGS= $(PYTEST) -m slow
 
-test-notebooks: $(VENV)/.installed-test
-	$(PYTEST) -m notebook
+test-manual: $(VENV)/.installed-test
+	$(PYTEST) -m manual
 
 # mypy needs the folders under the name that they install as.
 lint: $(VENV)/.installed-dev

@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import random
 import signal
@@ -151,6 +152,8 @@ def run(monkeypatch, capsys):
     """Run a command in this process. Return its error, or None, and what it printed."""
 
     def run(*arguments):
+        # Each run adds a handler, which would outlive its stream.
+        monkeypatch.setattr(logging.getLogger("denscomp"), "handlers", [])
         monkeypatch.setattr(sys, "argv", ["denscomp", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()

@@ -146,6 +146,7 @@ def test_a_real_lead_is_found_between_any_pair(rng):
     np.testing.assert_allclose(table.lead[:-1], np.diag(table.difference, 1))
 
 
+@pytest.mark.slow
 def test_the_true_prior_is_found_whatever_the_order(made_up, as_segments, rng):
     base = replace(made_up(np.eye(12), 0.3 * rng.normal(size=(12, 2))), complete=True)
     x = Predictive(base, num_samples=1)(jax.random.key(0), n_segments=1000)["x"][0]
@@ -216,6 +217,7 @@ def test_the_mixtures_are_well_trained():
     assert fit_scale_mixture(corpus).log_likelihood(corpus.train).mean() - jacobian > gaussian + 8
 
 
+@pytest.mark.slow
 def test_baselines_join_the_ranking(small, sentence):
     options = {"steps": 50, "marginal_steps": 30, "n_segments": 1500, "progress": False}
     baselines = analysis.fit_baselines(sample_folder(), small, **options)

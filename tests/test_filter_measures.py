@@ -127,6 +127,7 @@ def test_a_lead_within_two_standard_errors_is_only_partly_reproduced():
     assert cost_claim({"rain": costs}).verdict == "partly"
 
 
+@pytest.mark.slow
 def test_planted_bursts_give_the_wavelet_code_that_the_claim_looks_for(rng):
     sound, time = 0.01 * rng.standard_normal(30 * 8000), np.arange(-800, 800) / 8000
     for start in rng.integers(len(sound) - len(time), size=15_000):

@@ -78,6 +78,7 @@ def test_a_gabor_is_placed_where_it_lies():
     np.testing.assert_allclose(extent.to_dataarray(), expected, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_planted_pitch_units_are_found_and_their_mimics_are_not(pretrained):
     outcomes = planted_outcomes(pretrained, 3, seed=1)
     for kind in KINDS:

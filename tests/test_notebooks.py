@@ -8,7 +8,7 @@ from nbclient import NotebookClient
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
-@pytest.mark.notebook
+@pytest.mark.manual
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_stored_with_outputs_and_runs(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)

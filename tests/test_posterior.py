@@ -203,6 +203,7 @@ def test_calibration_fails_on_a_planted_error(toy, as_segments, method):
     assert calibration_p(toy, with_c, as_segments, method) < 1e-3
 
 
+@pytest.mark.slow
 def test_forward_and_reverse_annealing_agree(toy):
     truth = simulate(toy, 48)
     forward, reverse = (
@@ -330,6 +331,7 @@ def test_chains_that_fall_short_are_thinned_until_they_do_not(small_complete, sp
     assert np.diff(doubled[:, -4:], axis=1).any()
 
 
+@pytest.mark.slow
 def test_a_model_that_is_both_has_one_evidence(made_up, as_segments, rng):
     """A square A under next to no noise is a complete code."""
     noisy = made_up(np.linalg.qr(rng.normal(size=(8, 8)))[0], 0.3 * rng.normal(size=(8, 2)))
@@ -377,6 +379,7 @@ def test_too_few_draws_give_no_pareto_k_and_no_error(rng):
     assert np.isfinite(found[-1])
 
 
+@pytest.mark.slow
 def test_the_posterior_of_B_narrows_with_more_sound(small, sentence):
     segments = small.segments(sentence)
     few, many = (

@@ -78,6 +78,7 @@ def test_what_is_no_such_mixture_is_told_apart(plain, prior):
     assert "u" not in mixing_grids(plain.with_priors(u=prior).joint)
 
 
+@pytest.mark.slow
 def test_a_planted_bias_of_the_map_shows_where_the_data_determine_it(made_up, as_segments, rng):
     """One latent that the data fix, and nine that they hardly touch, which flatter any MAP."""
     B = np.column_stack([np.ones(32), 0.02 * rng.normal(size=(32, 9))])

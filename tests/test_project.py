@@ -101,6 +101,7 @@ def test_documented_commands_parse(page):
             assert group.commands[name].make_context(name, arguments).params
 
 
+@pytest.mark.manual
 @pytest.mark.filterwarnings("ignore::denscomp.inference.ConvergenceWarning")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name

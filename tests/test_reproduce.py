@@ -33,6 +33,13 @@ def whole(small, sentence, tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Drawing takes half of a run, and `whole` has done it."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("denscomp.analysis.plots.code_plots.animate_trajectory", lambda *_: b"")
+
+
 def arguments(folder, out):
     options = ["--quick", "--steps", 10, "--model", folder / "small.nc", "-o", out]
     return ["reproduce", *map(str, [folder / "in", *options])]
@@ -57,6 +64,7 @@ def test_the_report_is_whole(whole, small):
     np.testing.assert_array_equal(load(out / "model.nc").B, small.B)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_only_a_missing_fit_is_learned_again_and_labels_are_optional(run, whole, tmp_path):
     shutil.copytree(whole, tmp_path, ignore=shutil.ignore_patterns("*.lab"), dirs_exist_ok=True)
     out = tmp_path / "out"
@@ -68,6 +76,7 @@ def test_only_a_missing_fit_is_learned_again_and_labels_are_optional(run, whole,
     assert "coloured by time" in (out / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_stopped_study_resumes_to_the_same_report(run, stop_at_random_moments, whole, tmp_path):
     command, kept = arguments(whole, tmp_path), {}
     for _ in stop_at_random_moments(command, tmp_path / "fits", 0.5):

@@ -72,6 +72,7 @@ def test_units_that_all_share_one_rate_agree_by_chance():
     assert agreement_by_chance([residue_test(curves(envelope=alike, tone=alike))]) == (5, 1)
 
 
+@pytest.mark.slow
 def test_planted_type_two_units_pass_and_their_mimics_do_not(studio):
     outcomes = planted_outcomes(studio, 4, seed=1)
     assert outcomes[LOCKED]["residue"] >= 10
