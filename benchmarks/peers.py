@@ -119,7 +119,9 @@ def stock(model: FittedModel, site: str, train: Segments, test: Segments) -> tup
     run, gap = prepare(train[:: len(train) // 128])
     for steps in (50, 75, 100, 150, 200, 300, 500, 1000, 2000):
         rates = (0.1, 0.2, 0.4, 0.8) if site == "v" else (0.03, 0.1, 0.3)
-        found, *tuning = min((gap(run(steps, *t)), steps, *t) for t in product(rates, (0.7, 0.9)))
+        found, *tuning = min(
+            (gap(run(steps, *t)), steps, *t) for t in product(rates, (0.5, 0.7, 0.9))
+        )
         if found <= 0.01:
             break
     run, gap = prepare(test)

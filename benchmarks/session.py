@@ -55,7 +55,8 @@ def thirty_variants(train: Path, test: Path, folder: Path) -> str:
         log_marginal_likelihood(model, segments[index:])
         sample_posterior(model, segments[: 8 - index % 4], progress=False)
         sizes.append(psutil.Process().memory_info().rss)
-    return f"memory grew {sizes[-1] / sizes[0] - 1:.0%} after the first"
+    last, most = (size / sizes[0] - 1 for size in (sizes[-1], max(sizes)))
+    return f"memory grew {last:.0%} after the first, and at most {most:.0%}"
 
 
 def command(*words: object) -> str:

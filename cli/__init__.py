@@ -5,6 +5,7 @@ Each command imports what it needs when it runs, so that `--help` answers at onc
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
@@ -28,6 +29,23 @@ for command in (
     pitch.pitch,
 ):
     app.command()(with_compile_cache(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"denscomp {version('denscomp')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def spread_lists(arguments: list[str]) -> list[str]:

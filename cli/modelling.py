@@ -168,7 +168,7 @@ def compare(
     """Rank models by held-out marginal likelihood, in bits a sample over a Gaussian."""
     from .. import analysis
     from ..analysis.checks.comparison import check_comparable
-    from ..analysis.checks.comparison_report import ranking_rows, write_comparison
+    from ..analysis.checks.comparison_report import write_comparison
     from ..analysis.reports.page import Report
     from ..models.loading import load_any
 
@@ -187,13 +187,8 @@ def compare(
         seed=seed,
         **shared.given(n_segments=segments, temperatures=temperatures),
     )
-    rows = ranking_rows(table)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    echo(str(table))
     if report:
         echo(write_comparison(report, table))
-    if table.note:
-        echo(table.note)
     if not baselines:
         echo("For flat sparse coding and Gaussian mixtures too, give --baselines TRAINING_AUDIO.")

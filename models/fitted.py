@@ -175,6 +175,13 @@ class FittedModel:
         form = {"priors": self.priors.to_json(), "complete": int(self.complete)}
         return xr.Dataset(variables, attrs=attrs | form)
 
+    def take_probes(self, saved: xr.Dataset) -> None:
+        # A file's probes check the layer, and then stand for it, so no rounding moves the digest.
+        found = layers.probe(self.joint, saved["v"].values)
+        if not all(np.allclose(found[name], saved[name], 1e-3, 1e-3) for name in found):
+            raise InputError("the density layer given is not the one that it was saved with")
+        self._layer_groups["probes"] = saved[list(found)]
+
     @cached_property
     def _layer_groups(self) -> dict[str, xr.Dataset]:
         """A user's layer, without its code. Its names may be any text, so they are attributes."""

@@ -82,10 +82,7 @@ def _from_file(
         **_layer_fields(tree, density),
     )
     if model.layer:
-        saved = {name: values.values for name, values in tree["probes"].dataset.items()}
-        found = layers.probe(model.joint, saved["v"])
-        if not all(np.allclose(found[name], saved[name], 1e-3, 1e-3) for name in found):
-            raise InputError("the density layer given is not the one that it was saved with")
+        model.take_probes(tree["probes"].to_dataset())
     return model
 
 

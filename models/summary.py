@@ -7,11 +7,12 @@ AS_TEXT = "tex2jax_ignore mathjax_ignore"
 """The classes under which a notebook does not take dollar signs for mathematics."""
 
 
-def html_summary(title: str, facts: Mapping[str, str]) -> str:
+def html_summary(title: str, facts: Mapping[str, str], note: str = "") -> str:
     """Every word stays text, since names come from users' files."""
     left = 'style="text-align:left;padding-right:1em"'
     rows = "".join(
         f"<tr><th {left}>{escape(name)}</th><td {left}>{escape(fact)}</td></tr>"
         for name, fact in facts.items()
     )
-    return f'<div class="{AS_TEXT}"><b>{escape(title)}</b><table>{rows}</table></div>'
+    after = f"<p>{escape(note)}</p>" if note else ""
+    return f'<div class="{AS_TEXT}"><b>{escape(title)}</b><table>{rows}</table>{after}</div>'

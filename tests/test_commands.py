@@ -12,11 +12,17 @@ import xarray as xr
 
 from denscomp.inference import encode, encode_files, fit_linear, line_up
 from denscomp.models import load
+from denscomp.models.netcdf import library_versions
 
 
 def test_help_loads_no_numerical_library():
     program = "import sys, denscomp.cli; assert not {'numpy', 'jax'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_version_is_that_which_results_record(run):
+    error, printed = run("--version")
+    assert (error, printed.out) == (None, f"denscomp {library_versions()['denscomp']}\n")
 
 
 def test_encode_writes_what_the_api_returns(run, small, model_file, sentence, tmp_path):

@@ -176,6 +176,17 @@ def test_a_comparison_sums_itself_up_and_keeps_names_as_text(small_complete, sma
     assert (table.segment_bits * v).sizes["segment"] == 5
 
 
+def test_a_comparison_names_the_fits_that_kept_their_start(small_complete, small_corpus):
+    level = small_complete.history.assign(marginal_likelihood=("round", [3.0, 3.0]))
+    models = {"learned": small_complete, "<kept>": replace(small_complete, history=level)}
+    table = analysis.compare(models, small_corpus[1][:32], progress=False)
+    *rows, note = str(table).splitlines()
+    assert [row.split()[0] for row in rows] == ["Model", *table.model.values]
+    assert "starting weights: <kept>." in note
+    assert "starting weights: &lt;kept&gt;." in table._repr_html_().partition("<details>")[0]
+    assert "Dimensions" in str(table.sel(model="learned"))
+
+
 def test_no_bits_are_won_in_an_empty_band(made_up, as_segments, rng):
     segments = as_segments(rng.normal(size=(500, 4)) * [1, 1, 1, 1e-9])
     flat = replace(made_up(np.eye(4), np.zeros((4, 0))), complete=True).with_priors(u=dist.Normal())

@@ -128,6 +128,13 @@ def test_a_file_holds_no_code_and_checks_the_layer_that_it_is_given(small, tmp_p
         load(path, density=rich)
 
 
+def test_a_saved_layer_keeps_its_digest_under_other_rounding(small, tmp_path):
+    model, rounded = small.with_density(usual), lambda n: usual(n) * (1 + 1e-6)
+    model.save(tmp_path / "own.nc")
+    assert small.with_density(rounded).digest != model.digest
+    assert load(tmp_path / "own.nc", density=rounded).digest == model.digest
+
+
 def test_a_global_that_a_layer_reads_is_not_compiled_in_for_good(small, speech):
     shift = [0.0]
 

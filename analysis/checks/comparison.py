@@ -13,6 +13,7 @@ from ...inference.alignment import labelled
 from ...inference.arguments import check_range
 from ...inference.coding.encoding import converged_v
 from ...inference.floor import with_floor
+from ...inference.learning.by_marginal_likelihood import kept_start
 from ...inference.posterior.diagnostics import MOST_PARETO_K
 from ...inference.posterior.evidence import MOST_TEMPERATURES, TEMPERATURES
 from ...inference.runtime.threads import side_by_side
@@ -36,6 +37,10 @@ DENOISING_SNR_DB = 5.0
 MAP_NOTE = (
     "Models learned by MAP are not calibrated, so this ranks how they were learned as much as "
     "their priors. For a fair comparison, fit each with marginal_steps (--marginal-steps)."
+)
+START_NOTE = (
+    "These fits kept their starting weights: {}. Those weights suit the model that they were "
+    "learned under, so a variant may do better than it shows here. Learn from more speakers."
 )
 
 
@@ -81,7 +86,8 @@ def compare(
         Along `model` and `other`: each pair's `difference`, its `difference_error` over speakers
         and fits, and whether it is `resolved`, at 5% for all the pairs together.
         Along `model` and `segment`: `segment_bits`, with each one's `speaker`, `recording`, `time`
-        and `phone`. `table.drop_dims(["other", "segment"]).to_dataframe()` has a row a model.
+        and `phone`. `table.drop_dims(["other", "segment"]).to_dataframe()` has a row a model,
+        and `print(table)` shows those. The attribute `note` says if the ranking may be unfair.
     """
     fitted = check_comparable(models, baselines)
     check_range("temperatures", temperatures, 2, MOST_TEMPERATURES)
@@ -114,10 +120,9 @@ def compare(
     table = rank(
         {name: own - bits["Gaussian"] for name, own in bits.items()}, rows, clusters(segments)
     )
-    by_map = any(not (m.complete or "marginal_likelihood" in m.history) for m in everyone)
     digests = [" ".join(m.digest for m in fitted.get(name, [])) for name in table.model.values]
     table = labelled(table.assign_coords(digest=("model", digests)), audio)
-    attrs = {"segments": len(segments), "note": MAP_NOTE if by_map else ""}
+    attrs = {"segments": len(segments), "note": _note(fitted)}
     return Comparison(table.data_vars, table.coords, attrs)
 
 
@@ -146,6 +151,15 @@ def check_comparable(
         takes = "; ".join(f"{name} takes {n} samples at {rate} Hz" for name, n, rate in shapes)
         raise InputError(f"the likelihoods would be of different things: {takes}")
     return fitted
+
+
+def _note(fitted: Mapping[str, list[FittedModel]]) -> str:
+    """What makes the ranking one of how the models were learned, and not of the models."""
+    everyone = [model for fits in fitted.values() for model in fits]
+    by_map = any(not (m.complete or "marginal_likelihood" in m.history) for m in everyone)
+    unlearned = ", ".join(name for name, fits in fitted.items() if any(map(kept_start, fits)))
+    notes = [MAP_NOTE] * by_map + [START_NOTE.format(unlearned)] * bool(unlearned)
+    return " ".join(notes)
 
 
 def with_white_noise(segments: Segments, snr: float, seed: int) -> tuple[Segments, float]:

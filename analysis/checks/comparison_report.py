@@ -24,18 +24,32 @@ COLUMNS = {
 
 
 class Comparison(xr.Dataset):
-    """The table of `compare`: a dataset that sums itself up in Jupyter."""
+    """The table of `compare`: a dataset that sums itself up in Jupyter, and when printed."""
 
     __slots__ = ()
 
+    def __str__(self) -> str:
+        if not self._is_whole():
+            return super().__str__()
+        rows = ranking_rows(self)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, self.attrs.get("note", "")]).rstrip()
+
     def _repr_html_(self) -> str:
-        is_whole = {*COLUMNS, "difference", "resolved", "segment_bits"} <= set(self.data_vars)
-        if not (is_whole and self.resolved.ndim == 2 and self.model.values[0] in self.other.values):
+        if not self._is_whole():
             return super()._repr_html_()
         best = self.model.values[0]
         facts = {str(name): _standing(self.sel(model=name), best) for name in self.model.values}
         heading = f"Bits a sample over a Gaussian, on {self.segment_bits[0].size:,} segments"
-        return html_summary(heading, facts) + f"<details>{super()._repr_html_()}</details>"
+        summary = html_summary(heading, facts, self.attrs.get("note", ""))
+        return f"{summary}<details>{super()._repr_html_()}</details>"
+
+    def _is_whole(self) -> bool:
+        """Selections keep the class, and may have lost what a summary needs."""
+        names = {*COLUMNS, "difference", "resolved", "segment_bits"}
+        has_pairs = names <= set(self.data_vars) and self.resolved.ndim == 2
+        return has_pairs and self.resolved.size > 0 and self.model.values[0] in self.other.values
 
 
 def _standing(row: xr.Dataset, best: str) -> str:

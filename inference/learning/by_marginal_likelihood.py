@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import xarray as xr
 
 from ...models import FittedModel
 from ...models.families import has_scale
@@ -33,6 +34,7 @@ from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
+PHASE = "marginal_likelihood"
 LEAST_GAIN = 4e-4
 """In nats a sample. A round that gains less cuts the rate."""
 RATE_CUT = 0.4
@@ -66,13 +68,24 @@ def learn_by_marginal_likelihood(
     held_out = with_floor(thinned(corpus.held_out, steps.held_out_segments)).x
     may_hold = from_start and (free.A or "B" in free.params)
     phase = MarginalLearning(steps, held_out, settings.marginal_steps, may_hold)
-    end = trainer.run("marginal_likelihood", "−log p(x)", phase, steps.round_steps, phase.is_done)
-    first, last = trainer.history["marginal_likelihood"].values[[0, -1]]
-    if last == first:
-        logger.warning("learning made held-out sound no likelier, so the weights are the start's")
+    end = trainer.run(PHASE, "−log p(x)", phase, steps.round_steps, phase.is_done)
+    if _is_level(trainer.history):
+        logger.warning(
+            "learning made held-out sound no likelier, so the weights are the start's. Either they "
+            "are the best already, or there are too few speakers to learn from"
+        )
     learned = {name.partition(".")[0] for name in free.prior_params}
     priors = replace(model.priors, **{site: getattr(end.best.priors, site) for site in learned})
     return replace(model, A=end.best.A, priors=priors, **weight_fields(end.best.params))
+
+
+def kept_start(model: FittedModel) -> bool:
+    """Whether the model was learned by marginal likelihood, to no gain."""
+    return PHASE in model.history and _is_level(model.history)
+
+
+def _is_level(history: xr.Dataset) -> bool:
+    return bool(history[PHASE][-1] == history[PHASE][0])
 
 
 def _free(model: FittedModel, freeze: str, learn: Sequence[str]) -> Free:
