@@ -6,6 +6,7 @@ from dataclasses import replace
 import arviz_plots as azp
 import arviz_stats as azs
 import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
@@ -329,6 +330,23 @@ def test_chains_that_fall_short_are_thinned_until_they_do_not(small_complete, sp
     np.testing.assert_array_equal(doubled[:, :166], plain[:, 2::2])
     assert np.diff(doubled[:, 166:], axis=1).any(axis=-1).mean() > 0.8
     assert np.diff(doubled[:, -4:], axis=1).any()
+
+
+def test_chains_that_diverge_begin_again_with_a_shorter_step(made_up, as_segments, rng):
+    def walled(n_sparse):
+        """log λ hardly moves until v reaches 1, and then collapses."""
+        v = numpyro.sample("v", dist.Normal())[:, None]
+        return jnp.ones(n_sparse) * -0.3 * jax.nn.softplus(v - 1) ** 4
+
+    model = replace(made_up(np.eye(8), np.zeros((8, 0))), complete=True).with_density(walled)
+    segments = as_segments(rng.laplace(size=(4, 8)))
+    with pytest.warns(ConvergenceWarning, match="divergent"):
+        plain = sample_posterior(model, segments, thin=1, progress=False)
+    mended = sample_posterior(model, segments, progress=False)
+    assert convergence(plain).divergent.max() > 0.005 > convergence(mended).divergent.max()
+    v = np.linspace(-6, 4, 2001, dtype="f4")
+    weights = [jax.nn.softmax(model.joint.log_density(v[:, None], u)) for u in segments.x]
+    np.testing.assert_allclose(mended["posterior"]["v"].mean(DRAWS), np.dot(weights, v), atol=0.08)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike
 from ..runtime.compilation import compiled
 from .chains import FIRST_STEP, Schedule, Start
 from .coordinates import Target, Targets
-from .diagnostics import ess_and_r_hat, pareto_k
+from .diagnostics import MOST_DIVERGENT, ess_and_r_hat, pareto_k
 from .gibbs import run_gibbs
 from .hamiltonian import run_hmc
 from .nuts import run_nuts
@@ -29,6 +29,7 @@ SAMPLERS: dict[str, tuple[Callable, int]] = {
 """Each sampler, and its default warm-up."""
 AIMED_ESS_SHARE = 0.15
 MOST_THINNING = 32
+MOST_HALVINGS = 2
 MOST_SEGMENTS = 8
 MOST_DRAWS = 2**16
 
@@ -57,23 +58,29 @@ def by_chains(
     """The latents and statistics by segment, chain and draw, and each segment's checks.
 
     With no `thin`, chains that fall short drop every other draw, and go on at twice the spacing.
+    Those that diverge drop them all, and halve their step too.
     """
     run = partial(_run, method, draws, grids, targets, seed, numbers)
     schedule = Schedule(warmup or SAMPLERS[method][1], thin or 1, draws)
     found = jax.device_get(run(schedule, *_first(targets, v, seed, numbers)))
-    ess, r_hat = np.zeros((2, len(v)))
+    ess, r_hat, halvings = np.zeros((3, len(v)))
     pending = numbers > 0
     while True:
         judged = found[0]["v" if targets.joint.n_density else "u"][pending]
         each = ess_and_r_hat(np.moveaxis(judged, -1, 1))
         ess[pending], r_hat[pending] = each[0].min(axis=1), each[1].max(axis=1)
-        pending &= ~(ess >= AIMED_ESS_SHARE * v.shape[1] * draws)
+        divergent = found[1]["diverging"].mean(axis=(1, 2))
+        afresh = pending & (divergent >= MOST_DIVERGENT) & (halvings < MOST_HALVINGS)
+        pending &= afresh | ~(ess >= AIMED_ESS_SHARE * v.shape[1] * draws)
         if thin or schedule.thin >= MOST_THINNING or not pending.any():
-            divergent = found[1]["diverging"].mean(axis=(1, 2))
             return found[0], found[1], {"ess": ess, "r_hat": r_hat, "divergent": divergent}
-        schedule = Schedule(0, 2 * schedule.thin, draws - draws // 2)
-        last = jax.tree.map(lambda values: values[:, :, -1], (found[0], found[1]["step_size"]))
-        found = _doubled(found, jax.device_get(run(schedule, *last)), pending)
+        halvings += afresh
+        schedule = Schedule(0, 2 * schedule.thin, draws if afresh.any() else draws - draws // 2)
+        last, sizes = jax.tree.map(
+            lambda values: values[:, :, -1], (found[0], found[1]["step_size"])
+        )
+        more = run(schedule, last, np.where(afresh[:, None], sizes / 2, sizes))
+        found = _doubled(found, jax.device_get(more), pending, afresh)
 
 
 def by_variation(
@@ -86,8 +93,8 @@ def by_variation(
     return latents, checks | {"log_ratio": ratios, "elbo": ratios.mean(axis=(1, 2))}, checks
 
 
-def _doubled(old: tuple, more: tuple, rows: np.ndarray) -> tuple:
-    """In these rows, every other old draw, up to the last, and then the further ones."""
+def _doubled(old: tuple, more: tuple, rows: np.ndarray, afresh: np.ndarray) -> tuple:
+    """In these rows, every other old draw unless `afresh`, and then the further ones."""
 
     def join(before: np.ndarray, after: np.ndarray) -> np.ndarray:
         odd, draws = before.shape[2] % 2, before.shape[2]
@@ -96,6 +103,7 @@ def _doubled(old: tuple, more: tuple, rows: np.ndarray) -> tuple:
             kept |= before[rows, :, odd::2]
         joined = before.copy()
         joined[rows] = np.concatenate([kept, after[rows]], axis=2)[:, :, :draws]
+        joined[afresh] = after[afresh]
         return joined
 
     return jax.tree.map(join, old, more)

@@ -162,7 +162,7 @@ def warn_of_shortfalls(checks: dict[str, np.ndarray]) -> None:
             for index, (least, most, share) in rows
             if not least >= LEAST_ESS or most > MOST_R_HAT or share >= MOST_DIVERGENT
         }
-        advice = "the chains fall short; raise draws, thin or warmup"
+        advice = "the chains fall short; raise draws or warmup, and leave thin to adapt"
     if faults:
         named = [f"segment {index} ({fault})" for index, fault in faults.items()]
         more = [f"and {len(named) - MOST_NAMED} more"] * (len(named) > MOST_NAMED)

@@ -59,7 +59,8 @@ def sample_posterior(
         warmup: The transitions in which each chain finds the posterior and its step size. By
             default 400 of Gibbs, 200 of HMC, or 150 of NUTS.
         thin: The transitions for each kept draw. By default it doubles, up to 32, until a
-            segment's least ESS is 15% of its draws.
+            segment's least ESS is 15% of its draws. Then chains that diverge also
+            begin again with half the step, up to twice.
         init: The start of v, as for `initial_values`; a start for each chain; or values, of shape
             (segment, density) or (chain, segment, density).
         gist_prior: Centre the prior on v at the gist's prediction.
