@@ -10,12 +10,16 @@ from denscomp.models import FittedModel
 from denscomp.sound import Segments
 
 
-def arguments(doc: str | None, *folders: str, parts: Sequence[str] = ()) -> argparse.Namespace:
+def arguments(
+    doc: str | None, *folders: str, parts: Sequence[str] = (), models: bool = False
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=doc)
     for folder in folders:
         parser.add_argument(folder, type=Path, help=f"a folder of {folder} speech")
     if parts:
         parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    if models:
+        parser.add_argument("--models", nargs="+", default=[], help="model files to add")
     return parser.parse_args()
 
 

@@ -15,6 +15,7 @@ from denscomp.analysis.listening import overlapping_segments
 from denscomp.inference import adapt_gist, denoise, encode, fit
 from denscomp.inference.posterior.denoising import whitened_noise
 from denscomp.models import FittedModel, load_pretrained
+from denscomp.models.loading import load_named
 from denscomp.sound import Segments, resynthesise, track_f0
 
 RATE = 8000
@@ -25,9 +26,9 @@ def noisy(clean: np.ndarray, snr: float, seed: int = 0) -> tuple[np.ndarray, flo
     return clean + rms * np.random.default_rng(seed).standard_normal(len(clean)), rms
 
 
-def calibration(test: Path) -> Iterator[list]:
-    for name in ("paper", "calibrated"):
-        model = load_pretrained(name)
+def calibration(test: Path, others: list[str]) -> Iterator[list]:
+    for name in ("paper", "calibrated", *others):
+        model = load_named(name)
         segments = draw(model, test, 4096)
         ratio, coverage = (
             analysis.prior_energy_ratio(model, segments),
@@ -140,7 +141,9 @@ def by_recording(segments: Segments) -> list[Segments]:
 
 
 def main() -> None:
-    options = arguments(__doc__, "train", "test", parts=["calibration", "denoising", "gist"])
+    options = arguments(
+        __doc__, "train", "test", parts=["calibration", "denoising", "gist"], models=True
+    )
     if "calibration" in options.only:
         table(
             [
@@ -148,7 +151,7 @@ def main() -> None:
                 "Energy of prior draws, over the data's",
                 "Masked samples in their 90% interval",
             ],
-            calibration(options.test),
+            calibration(options.test, options.models),
         )
     if "denoising" in options.only:
         table(
