@@ -81,7 +81,7 @@ def diagnose(
         name = summarise(heavy.priors.v)
         models[name], posteriors[name] = heavy, sample(heavy, few)
     results |= {
-        "starts": _starts(report, models, few, posteriors),
+        "starts": _starts(report, models, few, rows, posteriors),
         "variational": _variational(report, model, few, detailed, options),
         "predictive": _predictive(report, model, pool, detailed),
         "typicality": _typicality(report, model, pool),
@@ -106,13 +106,15 @@ def _starts(
     report: Report,
     models: dict[str, FittedModel],
     segments: Segments,
+    numbers: np.ndarray,
     posteriors: dict[str, xr.DataTree],
 ) -> dict:
     spreads = {name: start_sensitivity(models[name], segments, p) for name, p in posteriors.items()}
+    words = dict(zip(posteriors, ("the model's prior", "a Student-t prior"), strict=False))
     report.heading("Does the start matter?")
     report.figure(
         "start_sensitivity",
-        plots.plot_start_sensitivity(spreads),
+        plots.plot_start_sensitivity({words[name]: own for name, own in spreads.items()}),
         "The spread of the MAP v over six starts. Under the dotted line, the start matters less "
         "than the uncertainty that the data leave anyway. Thin lines are single segments.",
     )
@@ -128,8 +130,8 @@ def _starts(
             own = mixing.isel(segment=index)
             rows.append(
                 [
-                    name,
-                    index,
+                    words[name],
+                    numbers[index],
                     f"{segments.rms[index]:.2g}",
                     f"{own.ess.min():.0f}",
                     f"{own.r_hat.max():.3f}",
@@ -139,7 +141,7 @@ def _starts(
             )
     report.table(
         [
-            "Prior on v",
+            "v under",
             "Segment",
             "Level (RMS)",
             "Least ESS",

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from ..checks.map_checks import DRAWS, layer_codes, layer_draws
 from .figures import COLOURS, budget_name, new_figure, plain
@@ -47,6 +48,8 @@ def plot_shrinkage(check: xr.Dataset, *, figure: Figure | None = None) -> Figure
     scatter.axline((0, 0), slope=1, color="k", lw=0.8)
     scatter.set(xlabel="posterior mean", ylabel="MAP")
     spread.set(xscale="log", xlabel="width of the posterior", ylabel="MAP − mean, in deviations")
+    spread.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    spread.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     spread.legend(markerscale=3)
     return figure
 
