@@ -189,7 +189,9 @@ def test_damaged_compiled_code_costs_one_warning_and_is_replaced(encode_apart, t
     assert ["compiled code is damaged" in line for line in warnings] == [True, True]
 
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/**/*")}
-    assert encode_apart(**caches)[1] == []
+    from_cache, warnings = encode_apart(**caches)
+    xr.testing.assert_identical(from_cache, whole)
+    assert warnings == []
     assert {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/**/*")} == written
 
 

@@ -21,7 +21,11 @@ NOVELTY_ROUNDINGS = 170
 COMPANY = np.float32(0.5)
 
 # Sums may be reordered, which vectorises them. Infinities and NaN keep their meaning.
-_compile = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+# Inlining leaves one copy of each sum. Fresh and cached code would call different copies, whose
+# orders differ, so a first run would round otherwise than later ones.
+_compile = numba.njit(
+    nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, forceinline=True
+)
 
 
 class Support(NamedTuple):
