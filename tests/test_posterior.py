@@ -180,6 +180,16 @@ def test_simulation_based_calibration_passes(toy, as_segments, method):
     assert calibration_p(toy, toy, as_segments, method) > 0.01
 
 
+@pytest.mark.slow
+def test_chains_find_the_truth_of_the_loudest_draws(toy, as_segments):
+    truth = simulate(toy, 2000)
+    loudest = np.argsort((truth["x"] ** 2).sum(axis=1))[-40:]
+    tree = sample_posterior(toy, as_segments(truth["x"][loudest]), draws=300, progress=False)
+    v = tree["posterior"]["v"]
+    found = (abs(v.mean(DRAWS) - truth["v"][loudest]) < 3.5 * v.std(DRAWS)).all("density_component")
+    assert found.mean() >= 0.9  # A few of these posteriors have a second mode.
+
+
 def scaled_by_a_gamma(n_sparse):
     width = numpyro.sample("width", dist.Gamma(8.0, 8.0))
     v = numpyro.sample("v", dist.Normal(0, width[:, None]).expand([len(width), 2]).to_event(1))

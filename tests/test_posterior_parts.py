@@ -19,6 +19,7 @@ from denscomp.inference import convergence, encode, sample_posterior
 from denscomp.inference.posterior.diagnostics import ess_and_r_hat
 from denscomp.inference.posterior.gaussians import fit_prior
 from denscomp.inference.posterior.mixtures import draw_variance, log_misfit, mixing_grids
+from denscomp.inference.posterior.sites import Factor, first_site
 from denscomp.inference.posterior.warps import fit_warp
 from denscomp.inference.runtime.compilation import remembered
 from denscomp.inference.runtime.threads import ahead, side_by_side
@@ -132,3 +133,12 @@ def test_nested_work_ends_and_a_failure_leaves_none_running():
     with pytest.raises(ZeroDivisionError):
         list(side_by_side(work, range(10_000)))
     assert len(begun) == len(ended) < 10_000
+
+
+@pytest.mark.parametrize("prior", [dist.Laplace(), dist.StudentT(3.0), dist.Logistic()])
+def test_a_site_widens_however_far_out_in_a_heavy_tail(prior):
+    mean = np.float32([-300, -20, -5, 5, 20, 300])
+    site = first_site(prior, len(mean))
+    moved = Factor(prior, site, mean, 0.5 / site.precision).matched(0.01)
+    assert (moved.precision < site.precision).all()
+    assert (moved.precision >= 0.01).all()

@@ -1,5 +1,6 @@
 """Gaussian stand-ins for priors on single numbers, as expectation propagation has them."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,8 @@ DAMPING = 0.7
 NODES = 32
 MOST_NARROWING = 4
 """The factor by which one update may change a marginal's variance."""
+RIM = 7
+"""In deviations. Beyond it lie only the quadrature's last two nodes."""
 _ONE_DEVIATION = 0.683
 
 
@@ -43,6 +46,8 @@ class Factor(NamedTuple):
         """The site moved so that the marginal takes the moments that the true prior would give.
 
         A heavy tail asks for a negative precision, which no Gaussian has, and gets the least.
+        Mass that lies beyond the quadrature piles up on its rim, and would pass for narrow. Such a
+        site begins again from the prior's slope.
         """
         points, log_shares = self.tilted()
         shares = jax.nn.softmax(log_shares, axis=0)
@@ -56,7 +61,16 @@ class Factor(NamedTuple):
         # The shift follows the precision that was really taken, so that the mean lands rightly.
         target = self.mean + DAMPING * (mean - self.mean)
         total = 1 / self.variance + precision - self.site.precision
-        return Site(precision, self.site.shift + target * total - self.mean / self.variance)
+        moved = Site(precision, self.site.shift + target * total - self.mean / self.variance)
+        beyond = (mean - self.mean) ** 2 > RIM**2 * self.variance
+        return jax.tree.map(partial(jnp.where, beyond), self._tangent(least_precision), moved)
+
+    def _tangent(self, least_precision: Array) -> Site:
+        """The site with the prior's slope at the mean, centred as near zero as it may be."""
+        slope = jax.grad(lambda value: self.prior.log_prob(value).sum())(self.mean)
+        size = jnp.sqrt(self.mean**2 + self.variance)
+        precision = jnp.maximum(jnp.abs(slope) / size, least_precision)
+        return Site(precision, precision * self.mean + slope)
 
 
 def is_own_site(prior: dist.Distribution) -> bool:
