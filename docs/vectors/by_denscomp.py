@@ -11,6 +11,7 @@ from denscomp.inference.coding.encoding import density_objective
 from denscomp.inference.coding.optima import solve_u
 from denscomp.inference.coding.stages import sparse_energy
 from denscomp.inference.coding.starts import initial_v
+from denscomp.inference.runtime.compilation import double_precision
 from denscomp.models import Priors, load
 from denscomp.sound import FrontEnd, Segments
 from denscomp.sound.blocks import band_limited
@@ -64,11 +65,8 @@ def gist(model, context):
 def density(model, priors, v, x, u=None):
     merged = Priors.from_json(json.dumps(json.loads(model.priors.to_json()) | priors))
     changed = model.with_priors(**{site: getattr(merged, site) for site in priors})
-    given = {"v": np.float32(v)} | ({} if u is None else {"u": np.float32(u)})
-    trace = handlers.trace(handlers.condition(changed, given)).get_trace(np.float32(x))
-    return {
-        f"log_p_{name}": trace[name]["fn"].log_prob(trace[name]["value"]) for name in (*given, "x")
-    }
+    given = {"v": v} | ({} if u is None else {"u": u})
+    return double_precision(_log_densities)(changed.joint, given, x)
 
 
 def map_v(model, x):
@@ -90,6 +88,13 @@ def checksum(waveform, time):
 
 def digest(model):
     return {"digest": model.digest}
+
+
+def _log_densities(joint, given, x):
+    trace = handlers.trace(handlers.condition(joint, given)).get_trace(x)
+    return {
+        f"log_p_{name}": trace[name]["fn"].log_prob(trace[name]["value"]) for name in (*given, "x")
+    }
 
 
 def _as_they_are(samples, rate):
