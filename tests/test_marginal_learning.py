@@ -16,7 +16,7 @@ from denscomp.analysis.measures.components import directions, matched_cosines
 from denscomp.inference import fit, fit_linear, log_marginal_likelihood
 from denscomp.inference.learning import parameters
 from denscomp.inference.learning.by_marginal_likelihood import MarginalLearning
-from denscomp.inference.learning.complete_steps import CompleteSteps, relative_gradient
+from denscomp.inference.learning.complete_steps import CompleteSteps, _step_A, relative_gradient
 from denscomp.inference.learning.overcomplete_steps import evidence_gradient
 from denscomp.inference.learning.parameters import Free
 from denscomp.inference.posterior.gaussians import fit_prior
@@ -107,6 +107,19 @@ def test_the_relative_gradient_is_that_of_the_model(made_up, rng):
     score = jax.grad(lambda u: model.joint.log_density(v, u).sum())(u)
     expected = jax.grad(mean_log_density)(jnp.zeros((5, 5)))
     np.testing.assert_allclose(relative_gradient(A, u, score), expected, atol=1e-3)
+
+
+def test_the_pull_of_an_extreme_segment_on_A_is_bounded(made_up, rng):
+    joint = replace(made_up(np.eye(3), np.zeros((3, 0))), complete=True).joint
+    learner = parameters.begin(joint, Free(True, (), ()))
+    u = rng.laplace(size=(512, 3)).astype("f4")
+    score = -np.sign(u)
+
+    def step(loudness):
+        u[0], score[0] = [1, loudness, 1], [-1, -1 / loudness, -1]
+        return _step_A(learner, jnp.array(u), jnp.array(score), 1.0, 1).parameters.A[0, 1]
+
+    assert step(1e12) / step(1e6) == pytest.approx(1, rel=0.01)
 
 
 @pytest.mark.slow

@@ -44,6 +44,9 @@ LEAST_CURVATURE = 0.2
 """A rotation of two Gaussian sources of equal scale has none, and would take a boundless step."""
 LARGEST_CHANGE = 0.1
 """Of a source by any other in one step."""
+MOST_PULL = 3e5
+"""Of one segment on A: about its loudest source over its quietest. Speech stays far under it. A few
+segments beyond it would hold all the information, and stall learning from the rest."""
 USUAL_SLOPE = 10
 """A chain whose squared slope is so many times the usual one has yet to find its posterior."""
 SCORE_EFFORT = annealing.Effort(chains=12, variance=2.0, most_temperatures=64)
@@ -90,12 +93,13 @@ class CompleteSteps:
         return annealing.log_mean(annealing.log_weights(joint, x, SCORE_EFFORT))
 
 
-def relative_gradient(A: Array, u: Array, score: Array) -> Array:
+def relative_gradient(A: Array, u: Array, score: Array, share: ArrayLike = 1.0) -> Array:
     """The gradient in E of the mean log p(x), for u ↦ (I + E)u and unit columns of A.
 
-    `score` is the gradient of the log density in u.
+    `score` is the gradient of the log density in u. If its rows are weighted, `share` is their
+    mean weight.
     """
-    gradient = score.T @ u / len(u) + jnp.eye(len(A))
+    gradient = score.T @ u / len(u) + share * jnp.eye(len(A))
     return gradient - A.T @ A * jnp.diag(gradient)
 
 
@@ -197,8 +201,10 @@ def _advance(
 def _step_A(learner: Learner, u: Array, score: Array, rate: Array, memory: Array) -> Learner:
     """Fisher scoring on each pair of sources, whose information is [[Iᵢⱼ, 1], [1, Iⱼᵢ]]."""
     A = learner.parameters.A
+    weight = 1 / jnp.maximum(jnp.abs(score).max(axis=1) * jnp.abs(u).max(axis=1) / MOST_PULL, 1)
+    score *= weight[:, None]
     learner = parameters.remember(learner, (score**2).T @ u**2 / len(u), memory)
-    gradient, own = relative_gradient(A, u, score), learner.information
+    gradient, own = relative_gradient(A, u, score, weight.mean()), learner.information
     own *= jnp.maximum((1 + LEAST_CURVATURE) / jnp.sqrt(own * own.T), 1)
     change = rate * (own.T * gradient - gradient.T) / (own * own.T - 1)
     A = unit_columns(A - A @ jnp.clip(change, -LARGEST_CHANGE, LARGEST_CHANGE))
